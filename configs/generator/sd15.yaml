@@ -1,0 +1,1 @@
+model: stable-diffusion-v1-5/stable-diffusion-v1-5

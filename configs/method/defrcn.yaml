@@ -1,0 +1,6 @@
+name: defrcn
+schedules: [defrcn]
+architecture: c4
+affine: true
+pcb:
+  enabled: true

@@ -1,0 +1,3 @@
+name: tfa
+schedules: [tfa]
+classifier: cosine

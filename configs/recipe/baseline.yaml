@@ -1,0 +1,3 @@
+# One fine-tune on the shots.
+name: baseline
+stages: [finetune]

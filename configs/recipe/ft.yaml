@@ -1,0 +1,3 @@
+# Crop-paste's control ("+ft"): the second fine-tune without composites.
+name: ft
+stages: [finetune, augmented]

@@ -1,0 +1,6 @@
+# @package _global_
+# What every standard benchmark takes from the published recipes.
+schedule: published
+method:
+  pcb:
+    network: resnet101.tv_in1k

@@ -1,0 +1,1 @@
+"""Everything that touches Detectron2. `schedule` alone works without it."""

@@ -1,0 +1,202 @@
+"""The training loop. A batch is a fixed list of groups, however many processes share it."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+
+import torch
+from detectron2.utils.events import EventStorage
+from torch import nn
+
+from fsod_aug.data.dataset import seeded
+from fsod_aug.data.errors import UserError
+from fsod_aug.detector.checkpoint import write_state
+from fsod_aug.detector.curves import Curves
+from fsod_aug.detector.extras import Extra, Losses, Regions
+from fsod_aug.detector.frozen import Prepared, SplitModel, freeze_all_but, prefixes
+from fsod_aug.detector.model import FewShotRCNN
+from fsod_aug.detector.schedule import Schedule
+from fsod_aug.detector.views import Stream, View
+from fsod_aug.runtime import processes
+from fsod_aug.runtime.device import Compute
+from fsod_aug.runtime.progress import progress
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def seeded_torch(seed: int, *purpose: str | int) -> Iterator[None]:
+    """Seed PyTorch for a block, and leave the caller's random state as it was."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    value = int(seeded(seed, *purpose).integers(2**62))
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(value)
+        if gpus:
+            torch.cuda.manual_seed(value)
+        yield
+
+
+def configure(model: FewShotRCNN, schedule: Schedule) -> None:
+    """Put the schedule's settings on the model's stock components."""
+    freeze_all_but(model, schedule.trainable)
+    model.train()
+    model.dropout = schedule.dropout
+    heads = model.roi_heads
+    heads.batch_size_per_image = schedule.rois or heads.batch_size_per_image
+    if schedule.proposals:
+        model.proposal_generator.post_nms_topk[True] = schedule.proposals
+    if schedule.foreground_iou:
+        heads.proposal_matcher = type(heads.proposal_matcher)([schedule.foreground_iou], [0, 1])
+    if model.parts.affine:
+        model.affine_rpn.gradient_scale = schedule.rpn_gradient
+        model.affine_rcnn.gradient_scale = schedule.roi_gradient
+
+
+def make_optimizer(trained: dict[str, nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in trained.items():
+        factor = 1.0 if name.startswith(prefixes(["predictor", "affine", "encoder"])) else schedule.body_lr
+        decay = schedule.bias_decay if name.endswith("bias") else schedule.weight_decay
+        groups.setdefault((schedule.lr * factor, decay), []).append(parameter)
+    options = [
+        {"params": p, "lr": lr, "peak": lr, "weight_decay": decay} for (lr, decay), p in groups.items()
+    ]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(options, momentum=0.9)
+    return torch.optim.AdamW(options, fused=True)
+
+
+class Training:
+    """Trains `model` in place. The streams take turns to fill each batch."""
+
+    def __init__(
+        self,
+        model: FewShotRCNN,
+        streams: Sequence[Stream],
+        schedule: Schedule,
+        steps: int,
+        extras: Sequence[Extra],
+        compute: Compute,
+        seed: int,
+        cache_bytes: float = 2e9,
+    ) -> None:
+        self.model, self.streams, self.schedule, self.steps = (
+            model.to(compute.device),
+            streams,
+            schedule,
+            steps,
+        )
+        self.extras, self.compute, self.seed = nn.ModuleList(extras).to(compute.device), compute, seed
+        self.hooks = list(extras)
+        configure(model, schedule)
+        self.split = SplitModel(model, compute, cache_bytes)
+        self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        if not self.trained:
+            raise UserError(f"trainable={schedule.trainable} names nothing that this detector has.")
+        self.optimizer = make_optimizer(self.trained, schedule)
+        self.scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
+        starts = range(0, schedule.batch, schedule.group)
+        groups = [range(start, min(start + schedule.group, schedule.batch)) for start in starts]
+        share = math.ceil(len(groups) / processes.count())
+        self.own_groups = groups[processes.rank() * share :][:share]
+        self.step = 0
+
+    def _views(self) -> Iterator[View]:
+        for step in range(self.step, self.steps):
+            for slot in (slot for group in self.own_groups for slot in group):
+                position, stream = divmod(step * self.schedule.batch + slot, len(self.streams))
+                yield self.streams[stream][position]
+
+    def losses(self, group: list[Prepared]) -> Losses:
+        with self.compute.autocast():
+            rois, vectors, losses = self.split.regions(group)
+            prediction = self.model.predict(vectors)
+        losses |= self.model.roi_heads.box_predictor.losses((prediction.logits, prediction.deltas), rois)
+        regions = Regions(rois, prediction)
+        for extra in self.hooks:
+            losses = extra.losses(self.model, regions, losses, self.step)
+        return losses
+
+    def _accumulate(self, items: Iterator[Prepared]) -> dict[str, float]:
+        """Add up the gradients of this step's groups over all processes; return the batch's losses."""
+        own = []
+        for group in self.own_groups:
+            share = len(group) / self.schedule.batch
+            prepared = list(islice(items, len(group)))
+            with seeded_torch(self.seed, "step", self.step, group.start):
+                try:
+                    losses = self.losses(prepared)
+                except FloatingPointError:  # the RPN noticed first
+                    own.append({"loss_rpn_loc": math.nan})
+                    continue
+            values = share * torch.stack(list(losses.values()))
+            self.scaler.scale(values.sum()).backward()
+            own.append(dict(zip(losses, values.tolist(), strict=True)))
+        parts = [part for share in processes.gather(own) for part in share]
+        if processes.count() > 1:
+            for parameter in self.trained.values():
+                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                processes.add_up(parameter.grad)
+        return {name: sum(part.get(name, 0) for part in parts) for part in parts for name in part}
+
+    def _take_step(self, items: Iterator[Prepared]) -> dict[str, float]:
+        if self.model.parts.cosine:
+            self.model.roi_heads.box_predictor.cls_score.project()
+        losses = self._accumulate(items)
+        if bad := [name for name, value in losses.items() if not math.isfinite(value)]:
+            raise UserError(
+                f"Training stopped at step {self.step}: the loss is not finite ({bad[0]}). "
+                f"Lower the learning rate from {self.schedule.lr:g}."
+            )
+        for options in self.optimizer.param_groups:
+            options["lr"] = options["peak"] * self.schedule.lr_factor(self.step, self.steps)
+        if self.schedule.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.trained.values(), self.schedule.clip)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        for extra in self.hooks:
+            extra.after_step(self.model)
+        self.step += 1
+        return losses
+
+    def _stateful(self) -> dict[str, nn.Module | torch.optim.Optimizer | torch.GradScaler]:
+        return {"optimizer": self.optimizer, "extras": self.extras, "scaler": self.scaler}
+
+    def _save(self, path: Path) -> None:
+        state = {name: part.state_dict() for name, part in self._stateful().items()}
+        write_state(
+            path, state | {"step": self.step, "trained": {n: p.data for n, p in self.trained.items()}}
+        )
+
+    def _restore(self, path: Path) -> None:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        self.model.load_state_dict(state["trained"], strict=False)
+        for name, part in self._stateful().items():
+            part.load_state_dict(state[name])
+        self.step = state["step"]
+        log.info(f"Resuming at step {self.step} of {self.steps}.")
+
+    def run(self, resume: Path | None = None, curves: Path | None = None, save_seconds: float = 10) -> None:
+        """With `resume`, state is saved there now and then, and picked up from there."""
+        if resume and processes.from_first(resume.exists()):
+            self._restore(resume)
+        first = processes.rank() == 0
+        next_save = time.monotonic() + save_seconds
+        items = self.split.prepared(self._views())
+        with EventStorage(), closing(items), Curves(curves if first else None, self.step) as board:
+            bar = progress(range(self.step, self.steps), "train", self.steps, initial=self.step, unit="step")
+            for _ in bar:
+                losses = self._take_step(items)
+                board.add(self.step, losses | {"lr": self.optimizer.param_groups[-1]["lr"]})
+                bar.set_postfix_str(f"loss {sum(losses.values()):.3f}", refresh=False)
+                if resume and first and (now := time.monotonic()) >= next_save:
+                    self._save(resume)
+                    next_save = now + save_seconds * max(
+                        1, 5 * (time.monotonic() - now)
+                    )  # at most 2% of the time

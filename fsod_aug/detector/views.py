@@ -1,0 +1,92 @@
+"""What each training step sees. It follows from the seed and the step alone, so runs resume exactly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from detectron2 import structures
+from detectron2.config import CfgNode
+from PIL import Image
+
+from fsod_aug.data import geometry, images
+from fsod_aug.data.dataset import Dataset, Picture, numbered, seeded
+from fsod_aug.data.geometry import Array
+from fsod_aug.detector.inference import resized
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    picture: Picture
+    xyxy: Array
+    label: Array
+
+
+class View(NamedTuple):
+    record: Record
+    short_side: int
+    flip: bool
+    window: tuple[int, int, int, int] | None
+    recurs: bool  # worth caching
+
+
+def records_of(dataset: Dataset, classes: Sequence[str], merge: bool = True) -> list[Record]:
+    """Crowds, and boxes of classes that the head lacks, are no targets."""
+    data = dataset.where(~dataset.boxes.crowd).with_categories(numbered(classes))
+    groups = map(data.rows_of, range(len(data.images))) if merge else np.arange(len(data.boxes))[:, None]
+    boxes = data.boxes
+    records = [
+        Record(data.images[boxes.image[r[0]]], boxes.xyxy[r], boxes.label[r]) for r in groups if len(r)
+    ]
+    return records
+
+
+class Stream:
+    """Endless shuffled epochs of randomly scaled and flipped records."""
+
+    def __init__(
+        self, records: list[Record], cfg: CfgNode, seed: int, name: str, *, crop: bool, recurs: bool
+    ):
+        self.records, self.seed, self.name, self.crop, self.recurs = records, seed, name, crop, recurs
+        sides = np.atleast_1d(cfg.INPUT.MIN_SIZE_TRAIN)
+        self.sides = (
+            np.arange(sides[0], sides[-1] + 1) if cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range" else sides
+        )
+        self.flips = cfg.INPUT.RANDOM_FLIP == "horizontal"
+        self._epoch = (-1, np.empty(0, dtype=int))
+
+    def __getitem__(self, position: int) -> View:
+        epoch, place = divmod(position, len(self.records))
+        if self._epoch[0] != epoch:
+            self._epoch = (epoch, seeded(self.seed, self.name, epoch).permutation(len(self.records)))
+        record = self.records[self._epoch[1][place]]
+        rng = seeded(self.seed, self.name, "view", position)
+        side, flip = int(rng.choice(self.sides)), self.flips and bool(rng.random() < 0.5)
+        window = crop_window(record, rng) if self.crop else None
+        return View(record, side, flip, window, self.recurs and not self.crop)
+
+
+def crop_window(record: Record, rng: np.random.Generator) -> tuple[int, int, int, int]:
+    """FSCE's crop: each side keeps 90-100%, placed to hold the centre of a random box."""
+    size = np.array(record.picture.size)
+    kept = (size * rng.uniform(0.9, 1, 2) + 0.5).astype(int)
+    centre = rng.choice(record.xyxy).reshape(2, 2).mean(axis=0).astype(int)
+    x, y = rng.integers(np.maximum(centre - kept + 1, 0), np.minimum(centre, size - kept), endpoint=True)
+    return int(x), int(y), int(x + kept[0]), int(y + kept[1])
+
+
+def render(view: View, long_limit: int) -> tuple[Image.Image, structures.Instances]:
+    image, xyxy = images.load(view.record.picture), view.record.xyxy
+    if view.window:
+        image = image.crop(view.window)
+        xyxy = geometry.clip(xyxy - np.tile(view.window[:2], 2), image.size)
+    height, width = resized(image.size, view.short_side, long_limit)
+    xyxy = xyxy * np.tile(np.divide((width, height), image.size), 2)
+    image = image.resize((width, height), Image.Resampling.BILINEAR)
+    if view.flip:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        xyxy = xyxy[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0, width, 0]
+    keep = geometry.has_size(xyxy)
+    boxes, labels = structures.Boxes(torch.from_numpy(xyxy[keep])), torch.from_numpy(view.record.label[keep])
+    return image, structures.Instances((height, width), gt_boxes=boxes, gt_classes=labels)

@@ -1,0 +1,1 @@
+"""One module a subcommand: read files, call the library, write files."""
