@@ -29,6 +29,7 @@ BEGIN_A_RUN = ("run", "split", "demo", "check", "table")  # the others start fro
 STORE_KEYS = ("run", "split", "demo", "train")
 EXTRAS = {
     "detectron2": "Detectron2 is not installed. `make env` in a clone builds an environment that has it.",
+    "onnxruntime": "An ONNX model needs onnxruntime: install the `onnx` extra.",
     "diffusers": "Generating needs diffusers: install the `generate` extra, or give synthetic.images=DIR.",
 }
 

@@ -77,7 +77,7 @@ class Method:
     architecture: str = choice("fpn", "c4")
     protocol: str = choice("balanced", "novel_only", "with_base")
     classifier: str = choice("linear", "cosine")
-    start: str | None = choice(None, "randinit", "remove", "combine")
+    start: str | None = choice(None, "randinit", "remove", "combine", "borrow")
     affine: bool = False
     twin: bool = False
     pcb: Pcb = group(Pcb)
@@ -179,7 +179,7 @@ class Export:
 @dataclass
 class Table:
     runs: Any = path()
-    metric: str = "auto"
+    metric: Any = "auto"
     published: str | None = None
     plot: bool = False
 

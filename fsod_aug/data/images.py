@@ -53,12 +53,14 @@ def read_image(path: Path, size: tuple[int, int] | None = None) -> Image.Image:
     with _opened(path) as image:
         upright = _labelled_upright(image, path, size)
         image.load()
-        if upright:
-            ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image)
+        return upright_rgb(image) if upright else _rgb(image)
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image) -> Image.Image:
+    return _rgb(ImageOps.exif_transpose(image) if ExifTags.Base.Orientation in image.getexif() else image)
+
+
+def _rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values, not scale them
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     return image.convert("RGB")
@@ -104,3 +106,10 @@ def pictures_in(path: Path) -> list[Picture]:
         Picture(number, str(root.absolute()), name, *image_size(root / name))
         for number, name in enumerate(names, 1)
     ]
+
+
+def is_plain(picture: Picture) -> bool:
+    """Whether every reader gives the pixels that ours does."""
+    with _opened(picture.path) as image:
+        upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        return upright and image.mode == "RGB" and picture.path.suffix.lower() in (".jpg", ".jpeg", ".png")

@@ -88,7 +88,7 @@ def load_exactly(
     unused = [name for name in tensors if name not in own]
     for pattern, reason in (SPARE | dict(spare or {})).items():
         if explained := [name for name in unused if re.fullmatch(pattern, name)]:
-            log.info(f"{source}: {len(explained)} unused ({reason}): {listing(explained, 2)}.")
+            log.info(f"  {source}: {len(explained)} unused ({reason}): {listing(explained, 2)}.")
             unused = [name for name in unused if name not in explained]
     shared = {name: tensors[name] for name in own if name in tensors}
     problems = {

@@ -10,6 +10,7 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from fsod_aug.detector.model import Features, FewShotRCNN, through
+from fsod_aug.detector.rpn import rpn_losses
 from fsod_aug.detector.views import View, render
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.threads import chunks, infer, prefetch
@@ -77,14 +78,17 @@ class SplitModel:
         self.keeps_regions = shrinks and not (self.live_backbone or self.live_rpn)
         if not self.keeps_regions:
             self.frozen_head, self.live_head = [], model.head_steps()
-        if not self.live_rpn:  # no loss to compute, but training's numbers of proposals
-            rpn.eval()
-            for limits in (rpn.pre_nms_topk, rpn.post_nms_topk):
-                limits[False] = limits[True]
+        rpn.eval()  # it only proposes, though as many boxes as in training
+        for limits in (rpn.pre_nms_topk, rpn.post_nms_topk):
+            limits[False] = limits[True]
         model.roi_heads.proposal_append_gt = False  # `_propose` does it
 
     def _propose(self, features: Features, targets: Instances) -> tuple[Instances, dict[str, Tensor]]:
-        proposals, losses = self.model.propose(features, [targets.image_size], [targets])
+        levels = self.model.rpn_inputs(features)
+        proposals = self.model.propose(levels, [targets.image_size])
+        losses = (
+            rpn_losses(self.model.proposal_generator, list(levels.values()), targets) if self.live_rpn else {}
+        )
         if self.model.cfg.MODEL.ROI_HEADS.PROPOSAL_APPEND_GT:
             proposals = add_ground_truth_to_proposals([targets.gt_boxes], proposals)
         return proposals[0], losses
@@ -117,19 +121,19 @@ class SplitModel:
 
     def regions(self, group: list[Prepared]) -> tuple[list[Instances], Tensor, dict[str, Tensor]]:
         """The sampled and labelled regions of some images, a vector for each, and the RPN's losses."""
-        sampled, inputs, rpn_losses = [], [], []
+        sampled, inputs, per_image = [], [], []
         for item in group:
             if self.keeps_regions:
                 proposals = item.value
             else:
                 features = through(self.live_backbone, item.value)
                 proposals, losses = self._propose(features, item.targets)
-                rpn_losses.append(losses)
+                per_image.append(losses)
             (rois,) = self.model.roi_heads.label_and_sample_proposals([proposals], [item.targets])
             sampled.append(rois)
             inputs.append(
                 rois.vectors if self.keeps_regions else self.model.pool(features, [rois.proposal_boxes])
             )
-        names = rpn_losses[0] if rpn_losses else ()
-        means = {name: torch.stack([each[name] for each in rpn_losses]).mean() for name in names}
+        names = per_image[0] if per_image else ()
+        means = {name: torch.stack([each[name] for each in per_image]).mean() for name in names}
         return sampled, through(self.live_head, torch.cat(inputs)), means

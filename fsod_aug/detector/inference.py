@@ -45,7 +45,7 @@ class Detector:
         ]
         with self.compute.autocast():
             features = model.backbone(model.batch(inputs, self.compute))
-            proposals, _ = model.propose(features, sizes)
+            proposals = model.propose(model.rpn_inputs(features), sizes)
             pooled = model.pool(features, [each.proposal_boxes for each in proposals])
             prediction = model.predict(through(model.head_steps(), pooled))
         found, _ = model.roi_heads.box_predictor.inference((prediction.logits, prediction.deltas), proposals)

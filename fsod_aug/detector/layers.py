@@ -1,6 +1,6 @@
 """The few layers that the methods and the fast path add to a stock model."""
 
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -11,15 +11,27 @@ COSINE_SCALE = 20.0
 EPSILON = 1e-5
 
 
+Weights = tuple[Tensor, Tensor | None]
+
+
+def _ready(layer: nn.Module, x: Tensor, prepare: Callable[[torch.dtype], Weights]) -> Weights:
+    """A layer's weights in the form and precision that it computes with, kept while it is frozen."""
+    kind = x.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+    weight = layer.get_parameter("weight")
+    if weight.requires_grad:
+        layer.__dict__.pop("kept", None)
+        return prepare(dtype)
+    key, kept = (dtype, x.device, x.dim(), weight._version), layer.__dict__.get("kept")
+    if kept is None or kept[0] != key:
+        kept = layer.__dict__["kept"] = key, prepare(dtype)
+    return kept[1]
+
+
 class FoldedConv2d(Conv2d):
-    """Detectron2's convolution with its frozen norm folded in, on channels-last weights.
+    """Detectron2's convolution with its frozen norm folded in. The stored tensors stay as they are."""
 
-    The stored tensors stay as they are. While none of them trains, the folded copy is kept.
-    """
-
-    _kept: tuple[Any, Tensor, Tensor | None] | None = None
-
-    def _fold(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    def _fold(self, dtype: torch.dtype) -> Weights:
         weight, bias, norm = self.weight, self.bias, self.norm
         if isinstance(norm, FrozenBatchNorm2d):
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
@@ -28,27 +40,32 @@ class FoldedConv2d(Conv2d):
         return weight.to(dtype, memory_format=torch.channels_last), None if bias is None else bias.to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        kind = x.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-        if self.weight.requires_grad:
-            self._kept = None
-            weight, bias = self._fold(dtype)
-        else:
-            key = (dtype, x.device, self.weight._version)
-            if self._kept is None or self._kept[0] != key:
-                self._kept = (key, *self._fold(dtype))
-            _, weight, bias = self._kept
-        x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+        x = F.conv2d(x, *_ready(self, x, self._fold), self.stride, self.padding, self.dilation, self.groups)
         if self.norm is not None and not isinstance(self.norm, FrozenBatchNorm2d):
             x = self.norm(x)
         return x if self.activation is None else self.activation(x)
 
 
-def fold_norms(model: nn.Module) -> None:
+class RegionLinear(nn.Linear):
+    """Also takes pooled regions unflattened. Frozen, it reorders its weights once, not each region."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        reorder = x.dim() == 4 and not self.weight.requires_grad
+
+        def prepare(dtype: torch.dtype) -> Weights:
+            weight = self.weight.view(-1, *x.shape[1:]).permute(0, 2, 3, 1) if reorder else self.weight
+            return weight.to(dtype).flatten(1), self.bias.to(dtype)
+
+        return F.linear((x.permute(0, 2, 3, 1) if reorder else x).flatten(1), *_ready(self, x, prepare))
+
+
+def accelerate(model: nn.Module) -> None:
     FrozenBatchNorm2d.convert_frozen_batchnorm(model)
-    for module in model.modules():
+    for name, module in model.named_modules():
         if type(module) is Conv2d:
             module.__class__ = FoldedConv2d
+        elif type(module) is nn.Linear and "box_predictor" not in name:
+            module.__class__ = RegionLinear
 
 
 def _unit(rows: Tensor) -> Tensor:
@@ -82,7 +99,7 @@ class DecoupledAffine(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad:
             x = x.detach() + self.gradient_scale * (x - x.detach()) if self.gradient_scale else x.detach()
-        return torch.addcmul(self.bias, x, self.weight)
+        return torch.addcmul(self.bias.to(x.dtype), x, self.weight.to(x.dtype))
 
 
 class Projection(nn.Module):

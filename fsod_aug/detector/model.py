@@ -76,7 +76,7 @@ class FewShotRCNN(GeneralizedRCNN):
             shapes = model.backbone.output_shape()
             model.affine_rpn = layers.DecoupledAffine(shapes[cfg.MODEL.RPN.IN_FEATURES[0]].channels)
             model.affine_rcnn = layers.DecoupledAffine(shapes[cfg.MODEL.ROI_HEADS.IN_FEATURES[0]].channels)
-        layers.fold_norms(model)
+        layers.accelerate(model)
         model.proposal_generator.rpn_head.register_forward_hook(_in_fp32)
         return model
 
@@ -103,13 +103,15 @@ class FewShotRCNN(GeneralizedRCNN):
         pyramid._modules = self.backbone._modules | {"bottom_up": nn.Identity()}
         return [self.backbone.bottom_up, pyramid]
 
-    def propose(
-        self, features: Features, sizes: list[Size], targets: list[Instances] | None = None
-    ) -> tuple[list[Instances], dict[str, Tensor]]:
-        rpn = self.proposal_generator
-        if self.parts.affine:
-            features = {name: self.affine_rpn(features[name]) for name in rpn.in_features}
-        return rpn(ImageList(torch.empty(0), sizes), features, targets)
+    def rpn_inputs(self, features: Features) -> Features:
+        names = self.proposal_generator.in_features
+        return {
+            name: self.affine_rpn(features[name]) if self.parts.affine else features[name] for name in names
+        }
+
+    @torch.no_grad()
+    def propose(self, rpn_inputs: Features, sizes: list[Size]) -> list[Instances]:
+        return self.proposal_generator(ImageList(torch.empty(0), sizes), rpn_inputs)[0]
 
     def pool(self, features: Features, boxes: list[Boxes]) -> Tensor:
         heads = self.roi_heads
@@ -134,6 +136,7 @@ class FewShotRCNN(GeneralizedRCNN):
         """
         heads = self.roi_heads
         steps = [heads.res5, layers.SpatialMean()] if hasattr(heads, "res5") else list(heads.box_head)
+        steps = [step for step in steps if not isinstance(step, nn.Flatten)]
         return [self.affine_rcnn, *steps] if self.parts.affine else steps
 
     def classify(self, class_features: Tensor) -> Tensor:

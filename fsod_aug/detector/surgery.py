@@ -44,10 +44,10 @@ def grow(base: Checkpoint, classes: Sequence[str], wanted: Parts, *, keep_head: 
     fresh = [PREDICTOR + ".*", *([] if had.encoder else [r"roi_heads\.encoder\..*"])]
     if parts.affine and not had.affine:
         fresh.append(r"affine_\w+\..*")
-        log.info("The checkpoint has no affine layers; they start as the identity.")
+        log.info("  the checkpoint has no affine layers; they start as the identity.")
     if parts.twin and not had.twin:
         fresh.append(r"roi_heads\.fc_[sl]\..*")
-        log.info("The checkpoint has no fc_s and fc_l; they start as the identity.")
+        log.info("  the checkpoint has no fc_s and fc_l; they start as the identity.")
         for layer in (model.roi_heads.fc_s, model.roi_heads.fc_l):
             nn.init.eye_(layer.weight)  # their input has passed a ReLU, so theirs changes nothing
     body = {name: value for name, value in base.tensors.items() if not name.startswith(PREDICTOR)}
@@ -57,6 +57,16 @@ def grow(base: Checkpoint, classes: Sequence[str], wanted: Parts, *, keep_head: 
         nn.init.normal_(model.roi_heads.box_predictor.bbox_pred.weight, std=0.01)  # as published
         copy_rows(model, base.tensors, base.classes, background=True)
     return model
+
+
+@torch.no_grad()
+def borrow_regressors(model: FewShotRCNN, known: Sequence[str]) -> None:
+    """New classes start with the mean box regressor of the known ones, which a few boxes cannot teach."""
+    is_known = torch.tensor([name in known for name in model.classes])
+    for tensor in model.roi_heads.box_predictor.bbox_pred.parameters():
+        if is_known.any() and len(tensor) == 4 * len(is_known):
+            by_class = tensor.unflatten(0, (-1, 4))
+            by_class[~is_known] = by_class[is_known].mean(dim=0)
 
 
 def _require_fit(base: Checkpoint, model: FewShotRCNN) -> None:

@@ -128,11 +128,7 @@ class Training:
             share = len(group) / self.schedule.batch
             prepared = list(islice(items, len(group)))
             with seeded_torch(self.seed, "step", self.step, group.start):
-                try:
-                    losses = self.losses(prepared)
-                except FloatingPointError:  # the RPN noticed first
-                    own.append({"loss_rpn_loc": math.nan})
-                    continue
+                losses = self.losses(prepared)
             values = share * torch.stack(list(losses.values()))
             self.scaler.scale(values.sum()).backward()
             own.append(dict(zip(losses, values.tolist(), strict=True)))

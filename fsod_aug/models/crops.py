@@ -14,6 +14,7 @@ from fsod_aug.runtime.progress import progress
 from fsod_aug.runtime.threads import chunks, infer
 
 BATCH = {"cpu": 16, "cuda": 256}
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Loader = Callable[[Picture], Image.Image]
 
 

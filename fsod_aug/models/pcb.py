@@ -12,7 +12,7 @@ from torch import nn
 from fsod_aug.data import images
 from fsod_aug.data.dataset import Boxes, Picture
 from fsod_aug.data.geometry import Array
-from fsod_aug.models.crops import Loader, normalised
+from fsod_aug.models.crops import IMAGENET_MEAN, IMAGENET_STD, Loader, normalised
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import timm_model
 from fsod_aug.runtime.progress import progress
@@ -20,7 +20,6 @@ from fsod_aug.runtime.roi_align import roi_align
 from fsod_aug.runtime.tensors import read_tensors
 from fsod_aug.runtime.threads import infer
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LONGEST_SIDE = 1333  # VOC and COCO images stay at their own size, as published
 
 
@@ -48,7 +47,9 @@ class RegionClassifier:
         if (shrink := LONGEST_SIDE / max(image.size)) < 1:
             size = (max(round(image.width * shrink), 1), max(round(image.height * shrink), 1))
             image, xyxy = image.resize(size, Image.Resampling.BILINEAR), xyxy * shrink
-        maps = self.network.forward_features(normalised([image], MEAN, STD, self.compute)).float()
+        maps = self.network.forward_features(
+            normalised([image], IMAGENET_MEAN, IMAGENET_STD, self.compute)
+        ).float()
         corners = torch.from_numpy(xyxy).to(maps)
         zeros = corners.new_zeros(len(corners), dtype=torch.long)
         pooled = roi_align([maps], [1 / 32], corners, zeros, zeros, bins=1, samples=0)

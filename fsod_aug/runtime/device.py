@@ -1,5 +1,7 @@
 """Where the networks run, and in which precision."""
 
+import ctypes
+import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +32,8 @@ class Compute:
             if place.index >= torch.cuda.device_count():
                 raise UserError(f"device={device}: PyTorch finds {torch.cuda.device_count()} CUDA devices.")
             torch.cuda.set_device(place)
+        else:
+            _keep_freed_memory()
         return cls(place, _native_dtype(place) if precision == "auto" else DTYPES[precision])
 
     def autocast(self) -> AbstractContextManager:
@@ -42,6 +46,14 @@ class Compute:
 
     def __str__(self) -> str:
         return f"{self.device.type}, {next(name for name, dtype in DTYPES.items() if dtype == self.dtype)}"
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and faulting in the next costs a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for option, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _native_dtype(device: torch.device) -> torch.dtype:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import numpy as np
 from fsod_aug.augment.rescoring import calibrate, class_means, name_scores
 from fsod_aug.augment.screening import rivals
 from fsod_aug.data import images
-from fsod_aug.data.dataset import Boxes, Dataset, numbered
+from fsod_aug.data.dataset import Boxes, Dataset, Picture, numbered
 from fsod_aug.data.files import FORMAT_VERSION, read_json, write_json
 from fsod_aug.data.geometry import Array
 from fsod_aug.runtime import processes
@@ -20,6 +21,7 @@ from fsod_aug.stages.folder import PRIVATE, Step
 from fsod_aug.stages.job import Job, labels_digest, optional_path
 
 if TYPE_CHECKING:
+    from fsod_aug.detector.inference import Detector
     from fsod_aug.models.crops import Loader
     from fsod_aug.models.pcb import RegionClassifier
 
@@ -147,3 +149,14 @@ def rescored(job: Job, found: Dataset, name: str) -> Dataset:
     inputs, title = [job.config.clip, job.novel, _identity(job, found)], "filter (CLIP)"
     features = _cached(job, f"{name}-clip", inputs, lambda: {"features": clip_features(job, found)}, title)
     return clip_filter(job, found, features["features"])
+
+
+def in_memory(
+    job: Job, detector: Detector, pcb: Calibration | None, pictures: Sequence[Picture], load: Loader
+) -> Dataset:
+    """`detected`, then `rescored`, with nothing cached."""
+    found = Dataset(list(pictures), numbered(detector.classes), detector.detect(pictures, load))
+    if not found.is_of(job.novel).any():
+        return found
+    found = pcb.apply(found, load) if pcb else found
+    return found if job.config.rescore == "none" else clip_filter(job, found, clip_features(job, found, load))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fsod_aug.config import Config, leaves
 from fsod_aug.data.dataset import Dataset
 from fsod_aug.data.errors import UserError
 from fsod_aug.data.files import FORMAT_VERSION, read_json, write_json
@@ -20,6 +21,10 @@ from fsod_aug.stages.job import Job, labels_digest
 log = logging.getLogger(__name__)
 
 FILES = ("metrics.json", "detections.json", "test.json")
+NOT_SETTINGS = (
+    *("out", "reuse", "label", "seed", "stage", "device", "cache_gb", "save_seconds", "data", "benchmark"),
+    *("detections", "images", "draw", "draw_above", "fp_ratio", "report", "export", "table"),
+)
 
 
 def metric_of(job: Job) -> str:
@@ -54,6 +59,13 @@ def _setting(job: Job, model: str) -> dict[str, Any]:
     config = job.config
     setting: dict[str, Any] = {"metric": metric_of(job), "model": model, "rescore": config.rescore}
     setting |= {"novel": job.novel, "test_images": len(job.test.images), "label": config.label}
+    # What tells runs apart in a table: every setting that is not at the schema's default.
+    defaults = {key: value for key, value, _ in leaves(Config())}
+    setting["keys"] = {
+        key: Path(value).name if rules.get("path") and isinstance(value, str) else value
+        for key, value, rules in leaves(config)
+        if value != defaults[key] and key.split(".")[0] not in NOT_SETTINGS
+    }
     if model in ("finetune", "augmented"):
         shots = job.read("shots.json").info
         setting |= {

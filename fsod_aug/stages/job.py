@@ -119,6 +119,11 @@ class Job:
         return stages
 
     @property
+    def additions(self) -> list[str]:
+        """The files of training images that the recipe adds to the shots."""
+        return [name for name, stage in (("pasted.json", "paste"),) if stage in self.plan]
+
+    @property
     def numerics(self) -> tuple[str, str]:
         return self.config.device, self.config.precision
 

@@ -76,6 +76,7 @@ def _origin(job: Job, stage: str) -> str:
 
 def _few_shot(job: Job, stage: str, trainer: Trainer) -> FewShotRCNN:
     from fsod_aug.detector.methods import only_new_rows
+    from fsod_aug.detector.surgery import borrow_regressors
     from fsod_aug.detector.views import records_of
 
     shots, novel, protocol = job.read("shots.json"), job.novel, job.config.method.protocol
@@ -100,6 +101,8 @@ def _few_shot(job: Job, stage: str, trainer: Trainer) -> FewShotRCNN:
         schedule = replace(schedule, trainable=["predictor"], dropout=0, contrast_weight=0, distill_from=-1)
         parts = source.parts
     model = trainer.grown(source, classes, parts, keep_head=start != "remove")
+    if start == "borrow":
+        borrow_regressors(model, known)
     if start == "combine":
         trainer.combine(model, source, shots, novel, schedule_for(job, "novel"))
     many = records_of(job.read("base.json"), classes) if protocol == "with_base" and not guarded else []

@@ -1,0 +1,17 @@
+# Small enough to train on two cores in a minute.
+_BASE_: r18_fpn.yaml
+MODEL:
+  FPN:
+    OUT_CHANNELS: 64
+  RPN:
+    PRE_NMS_TOPK_TRAIN: 200
+    POST_NMS_TOPK_TRAIN: 200
+    PRE_NMS_TOPK_TEST: 150
+    POST_NMS_TOPK_TEST: 100
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 64
+  ROI_BOX_HEAD:
+    FC_DIM: 256
+INPUT:
+  MIN_SIZE_TRAIN: [160, 192, 224]
+  MIN_SIZE_TEST: 192

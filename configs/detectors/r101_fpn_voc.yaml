@@ -1,0 +1,3 @@
+_BASE_: r101_fpn_coco.yaml
+INPUT:
+  MIN_SIZE_TRAIN: [480, 512, 544, 576, 608, 640, 672, 704, 736, 768, 800]

@@ -1,0 +1,28 @@
+# A detector for a CPU: ResNet-18, a narrow pyramid and small inputs.
+_BASE_: r50_fpn.yaml
+MODEL:
+  RESNETS:
+    DEPTH: 18
+    RES2_OUT_CHANNELS: 64
+    OUT_FEATURES: [res3, res4, res5]
+  FPN:
+    IN_FEATURES: [res3, res4, res5]
+    OUT_CHANNELS: 128
+  ANCHOR_GENERATOR:
+    SIZES: [[32], [64], [128], [256]]
+  RPN:
+    IN_FEATURES: [p3, p4, p5, p6]
+    PRE_NMS_TOPK_TRAIN: 500
+    POST_NMS_TOPK_TRAIN: 500
+    PRE_NMS_TOPK_TEST: 300
+    POST_NMS_TOPK_TEST: 300
+  ROI_HEADS:
+    IN_FEATURES: [p3, p4, p5]
+    BATCH_SIZE_PER_IMAGE: 128
+  ROI_BOX_HEAD:
+    FC_DIM: 512
+INPUT:
+  MIN_SIZE_TRAIN: [288, 320, 352, 384, 416]
+  MAX_SIZE_TRAIN: 640
+  MIN_SIZE_TEST: 384
+  MAX_SIZE_TEST: 640
