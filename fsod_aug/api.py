@@ -23,7 +23,7 @@ from fsod_aug.data.errors import UserError
 from fsod_aug.data.geometry import Array
 
 __all__ = [
-    *("Detections", "Predictor", "UserError", "check", "evaluate", "export", "generate", "mine"),
+    *("Detections", "Predictor", "UserError", "check", "evaluate", "export", "generate", "harvest", "mine"),
     *("paste", "predict", "report", "run", "select", "split", "table", "train"),
 ]
 
@@ -55,6 +55,7 @@ split: Stage[None] = Stage("split")
 train: Stage[None] = Stage("train")
 mine: Stage[None] = Stage("mine")
 generate: Stage[None] = Stage("generate")
+harvest: Stage[None] = Stage("harvest")
 select: Stage[None] = Stage("select")
 paste: Stage[None] = Stage("paste")
 evaluate: Stage[dict[str, Any]] = Stage("eval")
@@ -91,7 +92,7 @@ class Predictor:
         self, out: str | os.PathLike | None = None, keys: Keys | None = None, /, **more: Any
     ) -> None:
         with user_errors():
-            from fsod_aug.stages.predict import Pipeline
+            from fsod_aug.stages.detections import Pipeline
 
             overrides = [*_overrides(keys or {}), *_overrides(more)]
             self._pipeline = Pipeline(open_job("predict", overrides, os.fspath(out) if out else None))

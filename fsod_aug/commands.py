@@ -16,6 +16,7 @@ COMMANDS = {
     "split": "freeze K boxes a class (shots.json) and hide the novel labels (base.json)",
     "train": "the next training that the run lacks: base, finetune or augmented (or stage=)",
     "mine": "find the detector's false positives on base images (mined.json)",
+    "harvest": "find the unlabelled novel objects in base images (harvested.json)",
     "generate": "make or gather pictures of the novel classes (generated.json)",
     "select": "screen the false positives and pick the pictures (selected.json)",
     "paste": "paste novel instances onto base images (pasted.json)",
@@ -53,7 +54,7 @@ def user_errors() -> Iterator[None]:
 def open_job(command: str, overrides: Sequence[str], out: str | None = None) -> Any:
     from fsod_aug import compose
 
-    overrides = [compose.checked(override) for override in overrides]
+    overrides = compose.merged([], [compose.checked(override) for override in overrides])
     if out is not None:
         overrides = compose.merged(overrides, [f"out={compose.quoted(out)}"])
     config = compose.compose(overrides)

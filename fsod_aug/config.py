@@ -7,7 +7,7 @@ from typing import Any, Optional
 from fsod_aug.data.errors import UserError, hint
 from fsod_aug.detector.schedule import Schedule
 
-STAGES = ("generate", "finetune", "mine", "select", "paste", "augmented")
+STAGES = ("generate", "finetune", "harvest", "mine", "select", "paste", "augmented")
 MODELS = ("base", "finetune", "augmented")
 SELECTORS = (
     *("spectral", "kmeans", "random", "syn_max", "clip_max"),
@@ -110,6 +110,15 @@ class Mine:
 
 
 @dataclass
+class Harvest:
+    rounds: int = within(2, 1, 2)
+    images: int = within(2000, 1)
+    regions: int = within(200, 1)
+    belief: float = within(0.5, 0, 1)
+    per_class: int = within(60, 0)
+
+
+@dataclass
 class Select:
     per_class: int | None = within(3, 1)
     backgrounds: str = choice("mined", "random")
@@ -144,6 +153,7 @@ class Synthetic:
     real: bool = False
     per_class: int = within(20, 1)
     selector: str = choice(*SELECTORS)
+    draw: int = within(0, 0)
     saliency: str = field(default="dino", metadata={"path": True})
     segmentation: str | None = path()
     cutout: str = choice("box", "saliency", "segmentation", "whole")
@@ -198,7 +208,7 @@ class Config:
     stage: str | None = choice(None, *MODELS)
     schedule: str = choice("auto", "published")
     screen: str = choice("all", "paper", "none")
-    rescore: str = choice("none", "filter")
+    rescore: str = choice("none", "filter", "fuse")
     metric: str | None = choice(None, "voc07", "coco")
     detections: str | None = path()
     images: str | None = path()
@@ -211,7 +221,9 @@ class Config:
     benchmark: Benchmark = group(Benchmark)
     base: ScheduleOverrides = group(ScheduleOverrides)
     train: ScheduleOverrides = group(ScheduleOverrides)
+    retrain: ScheduleOverrides = group(ScheduleOverrides)
     clip: Clip = group(Clip)
+    harvest: Harvest = group(Harvest)
     mine: Mine = group(Mine)
     select: Select = group(Select)
     paste: Paste = group(Paste)

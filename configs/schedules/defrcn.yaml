@@ -8,6 +8,7 @@
 # AdamW would undo the scaling of res4's gradient, so the short schedule leaves res4 frozen.
 - when: {stage: finetune, schedule: auto}
   trainable: [affine, rpn, twin, predictor]
+  dropout: 0.5
 - when: {schedule: published}
   weight_decay: 0.00005
 - when: {schedule: published, stage: base, benchmark: [voc1, voc2, voc3]}

@@ -3,6 +3,7 @@
 - when: {stage: finetune, shots: [1, 2]}
   trainable: [fc2, encoder, predictor]
 - when: {stage: finetune, schedule: auto}
+  body_lr: 0.06
   foreground_iou: 0.4
   contrast_weight: 0.2
   contrast_iou: 0.6

@@ -2,6 +2,7 @@
 - when: {stage: finetune, shots: [1, 2, 3]}
   distill_distribution: true
 - when: {stage: finetune, schedule: auto}
+  body_lr: 0.1
   distill_from: 30
 - when: {schedule: published, stage: base}
   batch: 8

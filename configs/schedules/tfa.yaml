@@ -1,5 +1,8 @@
 - when: {stage: [novel, finetune], schedule: auto}
   pace: 80
+  batch: 8
+  group: 4
+  rois: 32
 - when: {schedule: published, stage: base, benchmark: [voc1, voc2, voc3]}
   decay_at: [12000, 16000]
   steps: 18000

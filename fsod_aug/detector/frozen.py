@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fsod_aug.detector.model import Features, FewShotRCNN, through
 from fsod_aug.detector.rpn import rpn_losses
-from fsod_aug.detector.views import View, render
+from fsod_aug.detector.views import IGNORED, View, in_doubt, render, targets_of
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.threads import chunks, infer, prefetch
 
@@ -83,15 +83,15 @@ class SplitModel:
             limits[False] = limits[True]
         model.roi_heads.proposal_append_gt = False  # `_propose` does it
 
-    def _propose(self, features: Features, targets: Instances) -> tuple[Instances, dict[str, Tensor]]:
+    def _propose(self, features: Features, labels: Instances) -> tuple[Instances, dict[str, Tensor]]:
         levels = self.model.rpn_inputs(features)
-        proposals = self.model.propose(levels, [targets.image_size])
-        losses = (
-            rpn_losses(self.model.proposal_generator, list(levels.values()), targets) if self.live_rpn else {}
-        )
+        (proposals,) = self.model.propose(levels, [labels.image_size])
+        if (labels.gt_classes == IGNORED).any():
+            proposals = proposals[~in_doubt(proposals.proposal_boxes, labels)]
         if self.model.cfg.MODEL.ROI_HEADS.PROPOSAL_APPEND_GT:
-            proposals = add_ground_truth_to_proposals([targets.gt_boxes], proposals)
-        return proposals[0], losses
+            (proposals,) = add_ground_truth_to_proposals([targets_of(labels).gt_boxes], [proposals])
+        rpn = self.model.proposal_generator
+        return proposals, rpn_losses(rpn, list(levels.values()), labels) if self.live_rpn else {}
 
     def _prepare(self, view: View) -> Prepared:
         image, targets = render(view, self.model.cfg.INPUT.MAX_SIZE_TRAIN)
@@ -129,7 +129,7 @@ class SplitModel:
                 features = through(self.live_backbone, item.value)
                 proposals, losses = self._propose(features, item.targets)
                 per_image.append(losses)
-            (rois,) = self.model.roi_heads.label_and_sample_proposals([proposals], [item.targets])
+            (rois,) = self.model.roi_heads.label_and_sample_proposals([proposals], [targets_of(item.targets)])
             sampled.append(rois)
             inputs.append(
                 rois.vectors if self.keeps_regions else self.model.pool(features, [rois.proposal_boxes])

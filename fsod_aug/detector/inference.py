@@ -28,10 +28,13 @@ def resized(size_wh: tuple[int, int], short_side: int, long_limit: int) -> Size:
 
 
 class Detector:
-    def __init__(self, model: FewShotRCNN, compute: Compute) -> None:
+    def __init__(self, model: FewShotRCNN, compute: Compute, floor: float | None = None) -> None:
+        """`floor` lets detections below the config's score threshold through."""
         self.model = model.to(compute.device).eval().requires_grad_(False)
         self.compute = compute
         self.classes = model.classes
+        self.threshold: float = model.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
+        model.roi_heads.box_predictor.test_score_thresh = min(self.threshold, floor or 1)
 
     def _input_size(self, size_wh: tuple[int, int]) -> Size:
         return resized(size_wh, self.model.cfg.INPUT.MIN_SIZE_TEST, self.model.cfg.INPUT.MAX_SIZE_TEST)

@@ -10,6 +10,8 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fsod_aug.detector.views import in_doubt, targets_of
+
 
 def _hidden_at(head: nn.Module, levels: list[Tensor], places: Tensor) -> Tensor:
     """The head's hidden layer at some places, which are numbered across the levels."""
@@ -30,8 +32,9 @@ def _hidden_at(head: nn.Module, levels: list[Tensor], places: Tensor) -> Tensor:
 def rpn_losses(rpn: RPN, levels: list[Tensor], targets: Instances) -> dict[str, Tensor]:
     """For one image."""
     anchors, head = Boxes.cat(rpn.anchor_generator(levels)), rpn.rpn_head
-    (labels,), (matched,) = rpn.label_and_sample_anchors([anchors], [targets])
+    (labels,), (matched,) = rpn.label_and_sample_anchors([anchors], [targets_of(targets)])
     (chosen,) = (labels >= 0).nonzero(as_tuple=True)
+    chosen = chosen[~in_doubt(anchors[chosen], targets)]
     shapes = head.objectness_logits.out_channels
     hidden = _hidden_at(head, levels, chosen // shapes)
     own = (torch.arange(len(chosen), device=chosen.device), chosen % shapes)

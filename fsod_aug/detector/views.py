@@ -15,6 +15,8 @@ from fsod_aug.data.dataset import Dataset, Picture, numbered, seeded
 from fsod_aug.data.geometry import Array
 from fsod_aug.detector.inference import resized
 
+IGNORED = -1  # the label of a doubtful region
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -32,14 +34,28 @@ class View(NamedTuple):
 
 
 def records_of(dataset: Dataset, classes: Sequence[str], merge: bool = True) -> list[Record]:
-    """Crowds, and boxes of classes that the head lacks, are no targets."""
-    data = dataset.where(~dataset.boxes.crowd).with_categories(numbered(classes))
-    groups = map(data.rows_of, range(len(data.images))) if merge else np.arange(len(data.boxes))[:, None]
-    boxes = data.boxes
-    records = [
-        Record(data.images[boxes.image[r[0]]], boxes.xyxy[r], boxes.label[r]) for r in groups if len(r)
-    ]
+    """Crowds, and boxes of classes that the head lacks, are no targets.
+
+    A crowd with a score is a model's doubt: training learns it neither as object nor as background.
+    """
+    data = dataset.with_categories(numbered(classes))
+    boxes, doubts = data.boxes, data.where(data.boxes.crowd & ~np.isnan(data.boxes.score))
+    groups = map(data.rows_of, range(len(data.images))) if merge else np.arange(len(boxes))[:, None]
+    records = []
+    for rows in (rows[~boxes.crowd[rows]] for rows in groups):
+        if len(rows):
+            image = boxes.image[rows[0]]
+            ignored = doubts.boxes.xyxy[doubts.rows_of(image)]
+            labels = np.append(boxes.label[rows], np.full(len(ignored), IGNORED))
+            records.append(Record(data.images[image], np.vstack([boxes.xyxy[rows], ignored]), labels))
     return records
+
+
+def balanced(records: list[Record], labels: Sequence[int]) -> list[Record]:
+    """The records that hold these classes, repeated until each class is about as frequent."""
+    groups = [group for label in labels if (group := [record for record in records if label in record.label])]
+    longest = max(map(len, groups))
+    return [record for group in groups for record in group * round(longest / len(group))]
 
 
 class Stream:
@@ -90,3 +106,16 @@ def render(view: View, long_limit: int) -> tuple[Image.Image, structures.Instanc
     keep = geometry.has_size(xyxy)
     boxes, labels = structures.Boxes(torch.from_numpy(xyxy[keep])), torch.from_numpy(view.record.label[keep])
     return image, structures.Instances((height, width), gt_boxes=boxes, gt_classes=labels)
+
+
+def targets_of(labels: structures.Instances) -> structures.Instances:
+    return labels[labels.gt_classes != IGNORED]
+
+
+def in_doubt(boxes: structures.Boxes, labels: structures.Instances) -> torch.Tensor:
+    """Which boxes lie on a doubtful region and on no labelled object."""
+    overlapping, is_doubt = (
+        structures.pairwise_iou(labels.gt_boxes, boxes) > 0.3,
+        labels.gt_classes == IGNORED,
+    )
+    return overlapping[is_doubt].any(dim=0) & ~overlapping[~is_doubt].any(dim=0)

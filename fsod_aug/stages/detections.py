@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fsod_aug.augment import fusion
+from fsod_aug.augment.evidence import Evidence
 from fsod_aug.augment.rescoring import calibrate, class_means, name_scores
 from fsod_aug.augment.screening import rivals
 from fsod_aug.data import images
@@ -16,7 +18,7 @@ from fsod_aug.data.dataset import Boxes, Dataset, Picture, numbered
 from fsod_aug.data.files import FORMAT_VERSION, read_json, write_json
 from fsod_aug.data.geometry import Array
 from fsod_aug.runtime import processes
-from fsod_aug.stages import detectors
+from fsod_aug.stages import detectors, opinions
 from fsod_aug.stages.folder import PRIVATE, Step
 from fsod_aug.stages.job import Job, labels_digest, optional_path
 
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
     from fsod_aug.detector.inference import Detector
     from fsod_aug.models.crops import Loader
     from fsod_aug.models.pcb import RegionClassifier
-
-CACHE = f"{PRIVATE}/cache"
 
 
 class Calibration:
@@ -76,7 +76,12 @@ class Calibration:
 
 
 def calibration(job: Job) -> Calibration | None:
-    return Calibration(job) if job.config.method.pcb.enabled and job.has("shots.json") else None
+    """Fusion has prototypes of its own, and takes PCB's place."""
+    return (
+        Calibration(job)
+        if job.config.method.pcb.enabled and job.has("shots.json") and not fuses(job)
+        else None
+    )
 
 
 def clip_features(job: Job, found: Dataset, load: Loader = images.load) -> Array:
@@ -91,7 +96,7 @@ def clip_filter(job: Job, found: Dataset, features: Array) -> Dataset:
     from fsod_aug.models.clip import prompts
 
     settings, novel = job.config.filter, job.novel
-    names = rivals(found.names, novel) if settings.names == "all" else novel
+    names = rivals(job.class_names(found.names), novel) if settings.names == "all" else novel
     scores = name_scores(features, job.clip.encode_texts(prompts(names)), job.clip.logit_scale)
     keep = ~found.is_of(novel)
     own = found.with_categories(numbered(novel)).boxes.label
@@ -99,64 +104,109 @@ def clip_filter(job: Job, found: Dataset, features: Array) -> Dataset:
     return found.where(keep)
 
 
-def _cached(
-    job: Job, name: str, inputs: Any, make: Any, title: str | None = None, *, shared: bool = False
-) -> Any:
-    """Arrays that `make` returns by name, computed once for these inputs."""
-
-    def save(work: Path) -> None:
-        arrays = make()
-        if processes.rank() == 0:
-            (work / CACHE).mkdir(parents=True, exist_ok=True)
-            np.savez(work / f"{CACHE}/{name}.npz", **arrays)
-
-    job.folder.ensure(Step(name, [job.numerics, inputs], save, shared, title))
-    with np.load(job.folder / f"{CACHE}/{name}.npz") as arrays:
-        return dict(arrays)
-
-
 def _identity(job: Job, found: Dataset) -> list[str]:
     return [labels_digest(found), job.pixels(found.images)]
 
 
-def _detect(job: Job, model: str, dataset: Dataset) -> dict[str, Any]:
-    detector = detectors.detector(job, model)
+def _detect(job: Job, model: str, dataset: Dataset, weak: bool) -> dict[str, Any]:
+    detector = detectors.detector(job, model, weak=weak)
     boxes = detector.detect(dataset.images)
-    return {"classes": detector.classes} | {
-        name: getattr(boxes, name) for name in ("image", "label", "xyxy", "score")
-    }
+    columns = {name: getattr(boxes, name) for name in ("image", "label", "xyxy", "score")}
+    return columns | {"classes": detector.classes, "threshold": detector.threshold}
 
 
-def detected(job: Job, model: str, dataset: Dataset, purpose: str, *, calibrated: bool = True) -> Dataset:
-    """A model's detections on a dataset's images, under the model's own classes."""
-    name, inputs = f"{purpose}-{model}", [detectors.model_inputs(job, model), job.pixels(dataset.images)]
+def detected(
+    job: Job, model: str, dataset: Dataset, purpose: str, *, weak: bool = False, calibrated: bool = True
+) -> Dataset:
+    """A model's detections on a dataset's images, under the model's own classes.
+
+    With `weak`, also those below the detector's own threshold, which `info` keeps.
+    """
+    name = f"{purpose}-{model}" + "-weak" * weak
+    inputs = [detectors.model_inputs(job, model), job.pixels(dataset.images)]
     title = f"detect: {model} model on {len(dataset.images)} {purpose} images"
-    columns = _cached(job, name, inputs, partial(_detect, job, model, dataset), title, shared=True)
-    found = Dataset(dataset.images, numbered(columns.pop("classes").tolist()), Boxes.of(**columns))
+    columns = job.cached(name, inputs, partial(_detect, job, model, dataset, weak), title, shared=True)
+    classes, info = numbered(columns.pop("classes").tolist()), {"threshold": float(columns.pop("threshold"))}
+    found = Dataset(dataset.images, classes, Boxes.of(**columns), info)
     if calibrated and (pcb := calibration(job)) and found.is_of(job.novel).any():
         inputs += [pcb.settings, pcb.ensure()]
         pcb.prototypes  # noqa: B018 - read by every process, before the first goes on alone
-        scores = _cached(
-            job, f"{name}-pcb", inputs, lambda: {"score": pcb.apply(found).boxes.score}, "calibrate (PCB)"
+        scores = job.cached(
+            f"{name}-pcb", inputs, lambda: {"score": pcb.apply(found).boxes.score}, "calibrate (PCB)"
         )
         found = found.with_boxes(found.boxes.but(**scores))
     return found
 
 
+def without_weak(job: Job, found: Dataset) -> Dataset:
+    return found.where(found.boxes.score > found.info.get("threshold", -1)) if fuses(job) else found
+
+
+def fuses(job: Job) -> bool:
+    return job.config.rescore == "fuse" and job.has("shots.json")
+
+
+def second_opinions(job: Job, places: Dataset, name: str) -> dict[str, Array]:
+    title = f"second opinions (CLIP, DINOv2) on {len(places.boxes)} regions"
+    inputs = [job.config.clip, _identity(job, places)]
+    return job.cached(f"{name}-opinions", inputs, partial(opinions.features, job, places), title)
+
+
+def final_evidence(job: Job) -> Evidence:
+    return opinions.gathered(
+        job, "harvested.json" if "harvest" in job.plan and job.has("harvested.json") else None
+    )
+
+
+def _fused(
+    job: Job, found: Dataset, evidence: Evidence, features: Callable[[Dataset], dict[str, Array]]
+) -> Dataset:
+    """The novel detections are made anew from the regions. Base detections are untouched."""
+    labels = found.labels(job.novel)
+    places = fusion.regions(found, labels)
+    novel = fusion.fuse(
+        places, evidence.belief(**features(found.with_boxes(places.boxes))), evidence.strength
+    )
+    base = without_weak(job, found.where(~found.is_of(job.novel))).boxes
+    boxes = Boxes.join([base, novel.but(label=labels[novel.label], notes=None)])
+    return found.with_boxes(boxes[np.lexsort((-boxes.score, boxes.image))])
+
+
+def _rescores(job: Job, found: Dataset) -> bool:
+    knows_novel = bool(job.novel) and set(job.novel) <= set(found.names)
+    return knows_novel and (fuses(job) or job.config.rescore == "filter")
+
+
 def rescored(job: Job, found: Dataset, name: str) -> Dataset:
-    if job.config.rescore == "none" or not found.is_of(job.novel).any():
-        return found
+    if not _rescores(job, found):
+        return without_weak(job, found)
+    if fuses(job):
+        return _fused(job, found, final_evidence(job), lambda places: second_opinions(job, places, name))
     inputs, title = [job.config.clip, job.novel, _identity(job, found)], "filter (CLIP)"
-    features = _cached(job, f"{name}-clip", inputs, lambda: {"features": clip_features(job, found)}, title)
+    features = job.cached(f"{name}-clip", inputs, lambda: {"features": clip_features(job, found)}, title)
     return clip_filter(job, found, features["features"])
 
 
-def in_memory(
-    job: Job, detector: Detector, pcb: Calibration | None, pictures: Sequence[Picture], load: Loader
-) -> Dataset:
-    """`detected`, then `rescored`, with nothing cached."""
-    found = Dataset(list(pictures), numbered(detector.classes), detector.detect(pictures, load))
-    if not found.is_of(job.novel).any():
-        return found
-    found = pcb.apply(found, load) if pcb else found
-    return found if job.config.rescore == "none" else clip_filter(job, found, clip_features(job, found, load))
+class Pipeline:
+    """`detected`, then `rescored`, for pictures seen once: the models stay loaded and nothing is cached."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.pcb = job, calibration(job)
+        self.detector = detectors.detector(job, detectors.final_model(job), named=False, weak=fuses(job))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return final_evidence(self.job)
+
+    def __call__(self, pictures: Sequence[Picture], load: Loader = images.load) -> Dataset:
+        job, detector = self.job, self.detector
+        boxes = detector.detect(pictures, load)
+        found = Dataset(
+            list(pictures), numbered(detector.classes, first=0), boxes, {"threshold": detector.threshold}
+        )
+        found = self.pcb.apply(found, load) if self.pcb else found
+        if not _rescores(job, found):
+            return without_weak(job, found)
+        if fuses(job):
+            return _fused(job, found, self.evidence, partial(opinions.features, job, load=load))
+        return clip_filter(job, found, clip_features(job, found, load))

@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fsod_aug.augment.fusion import FLOOR
 from fsod_aug.config import as_list
 from fsod_aug.data.classes import PRESETS, head_order
 from fsod_aug.data.errors import UserError, listing
@@ -104,7 +105,7 @@ def checkpoint(job: Job, model: str, *, quiet: bool = False) -> Checkpoint:
     return found
 
 
-def detector(job: Job, model: str, *, named: bool = True) -> Detector:
+def detector(job: Job, model: str, *, named: bool = True, weak: bool = False) -> Detector:
     from fsod_aug.detector.inference import Detector
 
     found = checkpoint(job, model)
@@ -112,7 +113,7 @@ def detector(job: Job, model: str, *, named: bool = True) -> Detector:
         raise UserError(
             f"{found.path}: has {found.class_count} classes, unlike the dataset. Set detector.classes."
         )
-    return Detector(found.model(), job.compute)
+    return Detector(found.model(), job.compute, FLOOR if weak else None)
 
 
 def trainings(job: Job) -> list[str]:

@@ -46,7 +46,7 @@ def _fp_ratios(job: Job, final: str) -> dict[str, Any]:
         found = detections.detected(job, model, sample, "base", calibrated=False)
         found = found.where(found.is_of(job.novel) & (found.boxes.score > job.config.mine.threshold))
         views = {model: found}
-        if model == final and job.config.rescore != "none":
+        if model == final and job.config.rescore == "filter":
             views["rescored"] = detections.rescored(job, found, f"base-{model}")
         for name, view in views.items():
             flagged = np.unique(view.boxes.image[view.boxes.score > job.config.mine.threshold])
@@ -93,19 +93,24 @@ def main(job: Job) -> dict[str, Any]:
     config, test = job.config, job.test
     if not job.has("shots.json"):
         test.labels(job.novel)
+    if config.rescore == "fuse" and not job.has("shots.json"):
+        config.rescore = "none"  # the default recipe's, but there are no shots to check the evidence on
     if config.detections:
         model, raw, ratios = "file", read_results(Path(config.detections), test), {}
     else:
         model = _current_model(job)
-        raw, ratios = detections.detected(job, model, test, "test"), _fp_ratios(job, model)
+        raw, ratios = (
+            detections.detected(job, model, test, "test", weak=detections.fuses(job)),
+            _fp_ratios(job, model),
+        )
         if not set(raw.names) & set(test.names):
             raise UserError(f"{test.info['source']}: has none of the detector's classes.")
     found, setting = detections.rescored(job, raw, f"test-{model}"), _setting(job, model)
 
     def make(work: Path) -> None:
         metrics = scores_of(job, found) | {"setting": setting, "fp_ratio": ratios}
-        if found is not raw:
-            metrics["without_rescoring"] = scores_of(job, raw)
+        if config.rescore != "none":
+            metrics["without_rescoring"] = scores_of(job, detections.without_weak(job, raw))
         write_json(work / "metrics.json", metrics | {"format_version": FORMAT_VERSION}, pretty=True)
         write_results(work / "detections.json", found.with_categories(test.categories))
         job.write(work, "test.json", test, novel=job.novel)

@@ -58,6 +58,15 @@ def _stamp(root: Path, name: str) -> Stamp:
     return stamp
 
 
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Weights and pictures share their space on disk; JSON is copied, since people edit it."""
+    target.unlink(missing_ok=True)
+    if source.suffix != ".json":
+        with suppress(OSError):
+            return target.hardlink_to(source)
+    shutil.copyfile(source, target)
+
+
 class RunFolder:
     def __init__(self, root: Path, reuse: Path | None = None) -> None:
         self.root, self.reuse = root, reuse
@@ -141,7 +150,7 @@ class RunFolder:
             with suppress(FileNotFoundError):
                 for name in stamp.files:
                     (work / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(source / name, work / name)
+                    _link_or_copy(source / name, work / name)
                 if all(digest(work / name) == content for name, content in stamp.files.items()):
                     self._commit(step, key, work)
                     if step.title:

@@ -37,7 +37,13 @@ def _mask_source(job: Job) -> str:
 def inputs(job: Job) -> list[Any]:
     synthetic, source = job.config.synthetic, Path(_mask_source(job))
     files = [source] if source.is_file() else sorted(source.rglob("*.png")) if source.is_dir() else []
-    choices = [synthetic.per_class, synthetic.selector, synthetic.cutout, files or str(source)]
+    choices = [
+        synthetic.per_class,
+        synthetic.selector,
+        synthetic.draw,
+        synthetic.cutout,
+        files or str(source),
+    ]
     return [choices, job.with_pixels("generated.json"), job.with_pixels("shots.json"), job.file("base.json")]
 
 
@@ -55,7 +61,7 @@ def _ranked(job: Job, pictures: Dataset, name: str) -> tuple[Array, Array]:
     features = job.clip.encode_boxes(pictures.images, labelled)
     text = job.clip.encode_texts(prompts([name]))[0]
     own = job.clip.encode_boxes(shots.images, shots.boxes[shots.is_of([name])])
-    rng = seeded(job.config.seed, "pictures", name)
+    rng = seeded(job.config.seed, "pictures", name, synthetic.draw)
     return preferences(synthetic.selector, features, text, own, synthetic.per_class, rng), features @ text
 
 

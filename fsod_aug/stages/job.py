@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,16 +20,18 @@ from fsod_aug.data.errors import UserError
 from fsod_aug.data.files import write_json
 from fsod_aug.data.formats import read_dataset
 from fsod_aug.runtime import processes
-from fsod_aug.stages.folder import PRIVATE, RunFolder
+from fsod_aug.stages.folder import PRIVATE, RunFolder, Step
 
 if TYPE_CHECKING:
     from fsod_aug.models.clip import Clip
+    from fsod_aug.models.dino import Dino
     from fsod_aug.runtime.device import Compute
 
 log = logging.getLogger(__name__)
 
 MADE_BY = {
     **dict.fromkeys(("shots.json", "base.json", "real.json"), "split"),
+    **dict.fromkeys(("harvested.json", "harvested-first.json"), "harvest"),
     "mined.json": "mine",
     "generated.json": "generate",
     "selected.json": "select",
@@ -76,6 +78,28 @@ class Job:
                 provenance["seed"] = self.config.seed
             write_coco(work / name, dataset.with_info(**provenance | info), home=self.folder.root)
 
+    def cached(
+        self,
+        name: str,
+        inputs: Any,
+        make: Callable[[], dict],
+        title: str | None = None,
+        *,
+        shared: bool = False,
+    ) -> dict[str, Any]:
+        """Arrays that `make` returns by name, computed once for these inputs."""
+        file = f"{PRIVATE}/cache/{name}.npz"
+
+        def save(work: Path) -> None:
+            arrays = make()
+            if processes.rank() == 0:
+                (work / file).parent.mkdir(parents=True, exist_ok=True)
+                np.savez(work / file, **arrays)
+
+        self.folder.ensure(Step(name, [self.numerics, inputs], save, shared, title))
+        with np.load(self.folder / file) as arrays:
+            return dict(arrays)
+
     def _dataset(self, role: str, paths: Any, images: str | None) -> Dataset:
         if not paths:
             raise UserError(f"data.{role} should name a dataset: COCO JSON, a VOC list or folder, or YOLO.")
@@ -102,6 +126,11 @@ class Job:
             )
         return novel
 
+    def class_names(self, detector_classes: list[str]) -> list[str]:
+        """Every name that CLIP should know: the training data's, then any more that the detector has."""
+        own = self.read("shots.json").names if self.has("shots.json") else []
+        return list(dict.fromkeys(own + detector_classes))
+
     def backgrounds(self) -> Dataset:
         """The base images in the seeded order that stages visit them. A shot's own image is not one."""
         base = self.read("base.json")
@@ -121,7 +150,11 @@ class Job:
     @property
     def additions(self) -> list[str]:
         """The files of training images that the recipe adds to the shots."""
-        return [name for name, stage in (("pasted.json", "paste"),) if stage in self.plan]
+        return [
+            name
+            for name, stage in (("harvested.json", "harvest"), ("pasted.json", "paste"))
+            if stage in self.plan
+        ]
 
     @property
     def numerics(self) -> tuple[str, str]:
@@ -138,6 +171,12 @@ class Job:
         from fsod_aug.models.clip import load_clip
 
         return load_clip(self.config.clip.model, self.config.clip.pretrained, self.compute)
+
+    @property
+    def dino(self) -> Dino:
+        from fsod_aug.models.dino import load_dino
+
+        return load_dino(self.compute)
 
     def pixels(self, pictures: Sequence[Picture]) -> str:
         """Changes when one of the user's images does. Stage files hold digests of the run's own."""

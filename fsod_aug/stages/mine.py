@@ -54,7 +54,7 @@ def _stops_early(job: Job) -> bool:
 def _scan(job: Job, pool: Dataset) -> tuple[Dataset, list[str]]:
     """Detections on as many images as it takes, and every class name that CLIP should know."""
     mine, detector = job.config.mine, detectors.detector(job, "finetune")
-    names = list(dict.fromkeys(pool.names + detector.classes))
+    names = job.class_names(detector.classes)
 
     def detect(start: int, end: int, quiet: bool) -> Boxes:
         boxes = detector.detect(pool.images[start:end], quiet=quiet)

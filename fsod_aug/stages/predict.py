@@ -24,24 +24,10 @@ log = logging.getLogger(__name__)
 FOLDER = "predictions"
 
 
-class Pipeline:
-    """A job's final detector with its rescoring, loaded once."""
-
-    def __init__(self, job: Job) -> None:
-        model = detectors.final_model(job)
-        self.job, self.detector = job, detectors.detector(job, model, named=False)
-        self.calibration = detections.calibration(job)
-        self.categories = self._categories()
-
-    def _categories(self) -> list:
-        """The ids of the user's training data where it has every class; otherwise the head's indices."""
-        classes = self.detector.classes
-        own = self.job.read("shots.json").categories if self.job.has("shots.json") else []
-        return own if set(classes) <= {category.name for category in own} else numbered(classes, first=0)
-
-    def __call__(self, pictures: Sequence[Picture], load: Loader = images.load) -> Dataset:
-        found = detections.in_memory(self.job, self.detector, self.calibration, pictures, load)
-        return found.with_categories(self.categories)
+def _with_users_ids(job: Job, found: Dataset) -> Dataset:
+    """The ids of the training data where it has every class; otherwise the head's indices stay."""
+    own = job.read("shots.json") if job.has("shots.json") else None
+    return found.with_categories(own.categories) if own and set(found.names) <= set(own.names) else found
 
 
 def _drawn_names(pictures: Sequence[Picture]) -> list[str]:
@@ -63,7 +49,7 @@ def main(job: Job) -> Dataset:
         raise UserError(f"{config.images}: holds only pictures that `predict` drew.")
     for fault in preflight.bad_images(pictures):
         raise fault
-    found = Pipeline(job)(pictures)
+    found = _with_users_ids(job, detections.Pipeline(job)(pictures))
     shown, names = found.where(found.boxes.score >= config.draw_above), _drawn_names(pictures)
 
     def make(work: Path) -> None:

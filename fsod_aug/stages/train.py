@@ -23,18 +23,30 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TITLES = {"base": "base detector", "finetune": "fine-tune", "augmented": "fine-tune with composites"}
+TITLES = {
+    "interim": "fine-tune on the first harvest",
+    "base": "base detector",
+    "finetune": "fine-tune",
+    "augmented": "fine-tune with composites",
+}
 
 
-def schedule_for(job: Job, stage: str) -> Schedule:
+def _harvest_for(job: Job, model: str | None) -> str | None:
+    """The file of model-labelled images that a model trains on."""
+    files = {"interim": "harvested-first.json", "augmented": "harvested.json"}
+    return files.get(model or "") if "harvest" in job.plan else None
+
+
+def schedule_for(job: Job, stage: str, model: str | None = None) -> Schedule:
     config, method = job.config, job.config.method
     rules = [
         r
-        for name in ("common", *method.schedules)
+        for name in ("common", *method.schedules, "harvest")
         for r in read_yaml(detectors.CONFIGS / f"schedules/{name}.yaml")
     ]
     case = {
         "stage": stage,
+        "harvested": model if _harvest_for(job, model) else None,
         "schedule": config.schedule,
         "benchmark": config.benchmark.name,
         "method": method.name,
@@ -43,13 +55,17 @@ def schedule_for(job: Job, stage: str) -> Schedule:
         "protocol": method.protocol,
         "classifier": method.classifier,
     }
-    return resolve(rules, case, asdict(config.base if stage == "base" else config.train))
+    again = {
+        k: v for k, v in asdict(config.retrain).items() if v is not None and model in ("interim", "augmented")
+    }
+    return resolve(rules, case, asdict(config.base if stage == "base" else config.train) | again)
 
 
 def head_start(job: Job) -> str:
     method = job.config.method
     published = "combine" if (method.name, job.config.benchmark.name) == ("tfa", "coco") else "randinit"
-    return method.start or ("remove" if method.protocol == "novel_only" else published)
+    usual = "borrow" if job.config.schedule == "auto" else published
+    return method.start or ("remove" if method.protocol == "novel_only" else usual)
 
 
 def _parts(job: Job, schedule: Schedule) -> Parts:
@@ -71,16 +87,20 @@ def _base(job: Job, trainer: Trainer) -> FewShotRCNN:
 
 
 def _origin(job: Job, stage: str) -> str:
-    return "finetune" if stage == "augmented" and "finetune" in job.plan else "base"
+    return (
+        "finetune"
+        if stage == "augmented" and "finetune" in job.plan and "harvest" not in job.plan
+        else "base"
+    )
 
 
 def _few_shot(job: Job, stage: str, trainer: Trainer) -> FewShotRCNN:
     from fsod_aug.detector.methods import only_new_rows
     from fsod_aug.detector.surgery import borrow_regressors
-    from fsod_aug.detector.views import records_of
+    from fsod_aug.detector.views import balanced, records_of
 
     shots, novel, protocol = job.read("shots.json"), job.novel, job.config.method.protocol
-    schedule, origin = schedule_for(job, "finetune"), _origin(job, stage)
+    schedule, origin = schedule_for(job, "finetune", stage), _origin(job, stage)
     source, parts = detectors.checkpoint(job, origin), _parts(job, schedule)
     if not source.classes:
         log.info(
@@ -114,6 +134,12 @@ def _few_shot(job: Job, stage: str, trainer: Trainer) -> FewShotRCNN:
     steps = schedule.length(
         len(records_of(shots, classes, schedule.merge_shots)) + len(added) * (origin == "base")
     )
+    if harvest := _harvest_for(
+        job, stage
+    ):  # half of each batch has a novel object, and half replays the rest
+        every, labels = records_of(job.read(harvest), classes), [classes.index(name) for name in novel]
+        few, many = balanced(every + added, labels), [r for r in every if not set(labels) & set(r.label)]
+        added = []
     extras = (
         only_new_rows(model, [name for name in classes if name in novel or name not in known])
         if guarded
@@ -144,13 +170,16 @@ def step(job: Job, stage: str) -> Step:
         inputs += [Path(pretrained) if pretrained and Path(pretrained).is_file() else pretrained]
         inputs += detectors.config_files(detectors.config_path(job))
     else:
-        inputs += [config.seed, job.with_pixels("shots.json"), schedule_for(job, "finetune")]
+        inputs += [config.seed, job.with_pixels("shots.json"), schedule_for(job, "finetune", stage)]
+        inputs += job.with_pixels(harvest) if (harvest := _harvest_for(job, stage)) else []
         inputs += [method.protocol, method.classifier, head_start(job), config.benchmark.name]
         inputs += detectors.model_inputs(job, _origin(job, stage))
         inputs += job.with_pixels("base.json") if method.protocol == "with_base" else [job.file("base.json")]
         inputs += [schedule_for(job, "novel")] if head_start(job) == "combine" else []
         inputs += job.with_pixels("pasted.json") if stage == "augmented" and "paste" in job.plan else []
-    title = TITLES[stage] if stage != "augmented" or "paste" in job.plan else "second fine-tune"
+    title = TITLES[stage]
+    if stage == "augmented" and "paste" not in job.plan:
+        title = "fine-tune on the harvest" if "harvest" in job.plan else "second fine-tune"
     make = partial(_make, job, stage)
     return Step(stage, inputs, make, True, f"train {stage}: {title}", (f"model_{stage}.pth",))
 

@@ -1,0 +1,41 @@
+"""Finding the novel objects that lie unlabelled in base images."""
+
+import numpy as np
+
+from fsod_aug.augment.fusion import Regions, suppress
+from fsod_aug.data import geometry
+from fsod_aug.data.dataset import Boxes, Dataset
+from fsod_aug.data.geometry import Array
+
+LABELLED = 0.6  # IoU with a known box at which a region is that object
+DOUBT = 0.15  # belief above which a region is not learnt as background
+CLOSE = 0.3  # IoU of two finds that are one object
+
+
+def unexplained(places: Regions, known: Dataset, per_class: int) -> Regions:
+    """Each class's best-supported regions among those that no label accounts for."""
+    free = [
+        geometry.iou(known.boxes.xyxy[known.rows_of(image)], xyxy).max(initial=0) < LABELLED
+        for image, xyxy in zip(places.boxes.image, places.boxes.xyxy, strict=True)
+    ]
+    places = places[np.array(free, dtype=bool)]
+    return places[np.unique(np.argsort(-places.support, axis=0, kind="stable")[:per_class])]
+
+
+def sort_out(found: Boxes, strength: Array, belief_needed: float, per_class: int) -> tuple[Boxes, Boxes]:
+    """Fused detections as (confirmed, doubtful). A class with no trusted second opinion confirms none."""
+    belief = np.array([note["belief"] for note in found.notes])
+    found, belief = found[belief > DOUBT], belief[belief > DOUBT]
+    confirmed = np.zeros(len(found), dtype=bool)
+    for image in np.unique(found.image):
+        rows = np.flatnonzero(found.image == image)
+        best = rows[suppress(found.xyxy[rows], found.score[rows], CLOSE)]
+        inside = geometry.intersection(found.xyxy[best, None], found.xyxy[best]) > 0.8 * np.minimum.outer(
+            *[geometry.area(found.xyxy[best])] * 2
+        )
+        confirmed[best] = ~np.triu(inside, k=1).any(axis=0)
+    confirmed &= (belief >= belief_needed) & (strength[found.label] > 0)
+    for label in range(len(strength)):
+        rows = np.flatnonzero(confirmed & (found.label == label))
+        confirmed[rows[np.argsort(-found.score[rows], kind="stable")[per_class:]]] = False
+    return found[confirmed], found[~confirmed]

@@ -1,0 +1,94 @@
+"""`harvest`: the novel objects in base images, found by the detector and confirmed by second opinions."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fsod_aug.augment import fusion, harvesting
+from fsod_aug.data.dataset import Boxes, Dataset
+from fsod_aug.data.errors import listing
+from fsod_aug.data.geometry import Array
+from fsod_aug.stages import detections, opinions, train
+from fsod_aug.stages.folder import Step
+from fsod_aug.stages.job import Job, labels_digest
+
+log = logging.getLogger(__name__)
+
+
+def _known(job: Job) -> Dataset:
+    """The images to search, with every label that the run may see.
+
+    First come the novel shots' own images, then the user's unlabelled ones, then base images.
+    """
+    shots, base, cap = job.read("shots.json"), job.read("base.json"), job.config.harvest.images
+    own = shots.where(shots.is_of(job.novel)).labelled()
+    position = {(picture.root, picture.file_name): index for index, picture in enumerate(base.images)}
+    items = []
+    for index, picture in enumerate(own.images):
+        place = position.get((picture.root, picture.file_name))
+        items.append(
+            (picture, Boxes.join([own.boxes_of(index), *([] if place is None else [base.boxes_of(place)])]))
+        )
+    unlabelled = [index for index, picture in enumerate(base.images) if picture.note("unlabelled")][:cap]
+    pool = job.backgrounds()
+    labelled = [index for index, picture in enumerate(pool.images) if not picture.note("unlabelled")][:cap]
+    return Dataset.join(
+        [Dataset.from_images(items, base.categories), base.take(unlabelled), pool.take(labelled)]
+    )
+
+
+def _write(
+    job: Job, name: str, known: Dataset, found: Dataset, fused: Boxes, strength: Array, work: Path
+) -> None:
+    settings, labels = job.config.harvest, known.labels(job.novel)
+    sure, doubtful = harvesting.sort_out(fused, strength, settings.belief, settings.per_class)
+    # An image without labels would teach its base objects as background, so the detector labels those.
+    is_bare = np.array([bool(picture.note("unlabelled")) for picture in known.images])
+    guessed = found.boxes[is_bare[found.boxes.image] & ~found.is_of(job.novel) & (found.boxes.score > 0.3)]
+    added = Boxes.join(
+        [
+            sure.but(label=labels[sure.label]),
+            doubtful.but(label=labels[doubtful.label], crowd=True),
+            guessed.but(crowd=True, notes={}),
+        ]
+    )
+    added = added.but(notes=[note | {"source": "model-labelled"} for note in added.notes])
+    boxes = Boxes.join([known.boxes[~known.boxes.crowd], added])
+    job.write(work, name, known.with_boxes(boxes[np.argsort(boxes.image, kind="stable")]), novel=job.novel)
+    counts = np.bincount(sure.label, minlength=len(labels))
+    names = listing((f"{name} {count}" for name, count in zip(job.novel, counts, strict=True)), 20)
+    log.info(
+        f"  model-labelled in {len(known.images)} images: {names}; {len(doubtful)} doubtful regions are ignored"
+    )
+
+
+def _round(job: Job, model: str, earlier: str | None, name: str) -> None:
+    known, evidence = _known(job), opinions.gathered(job, earlier)
+    found = detections.detected(job, model, known, "harvest", weak=True, calibrated=False)
+    found = found.with_categories(known.categories)
+    places = harvesting.unexplained(
+        fusion.regions(found, known.labels(job.novel)), known, job.config.harvest.regions
+    )
+    belief = evidence.belief(
+        **detections.second_opinions(job, known.with_boxes(places.boxes), f"harvest-{model}")
+    )
+    fused = fusion.fuse(places, belief, evidence.strength)
+    inputs = [
+        job.config.harvest,
+        labels_digest(known),
+        labels_digest(known.with_boxes(fused)),
+        fused.score.tobytes(),
+    ]
+    make = partial(_write, job, name, known, found, fused, evidence.strength)
+    job.folder.ensure(Step(name.removesuffix(".json"), inputs, make, title="harvest", files=(name,)))
+
+
+def main(job: Job) -> None:
+    if job.config.harvest.rounds == 1:
+        _round(job, "finetune", None, "harvested.json")
+        return
+    _round(job, "finetune", None, "harvested-first.json")
+    job.folder.ensure(train.step(job, "interim"))
+    _round(job, "interim", "harvested-first.json", "harvested.json")
