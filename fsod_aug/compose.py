@@ -9,6 +9,7 @@ from typing import Any
 from hydra import compose as hydra_compose
 from hydra import initialize_config_module
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
@@ -73,6 +74,8 @@ def typed(cfg: DictConfig) -> Config:
 
 
 def compose(overrides: Sequence[str]) -> Config:
+    running = GlobalHydra.instance().hydra  # a sweep of ours, or the user's own Hydra application
+    GlobalHydra.instance().clear()
     try:
         with initialize_config_module(PACKAGE, version_base="1.3"):
             return typed(hydra_compose("config", list(overrides)))
@@ -83,6 +86,8 @@ def compose(overrides: Sequence[str]) -> Config:
             ) from error
         cause = f": {first_line(error.__cause__)}" if error.__cause__ else ""
         raise UserError(first_line(error) + cause) from error
+    finally:
+        GlobalHydra.instance().hydra = running
 
 
 def merged(older: Sequence[str], newer: Sequence[str]) -> list[str]:

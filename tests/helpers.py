@@ -56,7 +56,7 @@ def stock_detector(folder, architecture="fpn", classes=4):
 class Thumbnails:
     """An image-text encoder that knows nothing: crops by their thumbnails, texts by a hash."""
 
-    logit_scale = 5.0
+    logit_scale = 14.0
 
     def encode_texts(self, texts):
         rows = np.array([np.random.default_rng(zlib.crc32(text.encode())).normal(size=48) for text in texts])

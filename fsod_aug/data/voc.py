@@ -129,5 +129,6 @@ def write_voc(folder: Path, dataset: Dataset) -> None:
         boxes = dataset.boxes_of(index)
         for label, xyxy, difficult in zip(boxes.label, boxes.xyxy, boxes.difficult, strict=True):
             element = fill(SubElement(tree, "object"), name=dataset.names[label], difficult=int(difficult))
+            fill(element, pose="Unspecified", truncated=0)  # Detectron2's evaluator insists on these
             fill(SubElement(element, "bndbox"), **dict(zip(CORNERS, xyxy + [1, 1, 0, 0], strict=True)))
         ElementTree.ElementTree(tree).write(folder / f"{picture.stem}.xml", encoding="utf-8")

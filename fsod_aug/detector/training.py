@@ -172,7 +172,8 @@ class Training:
 
     def _restore(self, path: Path) -> None:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        self.model.load_state_dict(state["trained"], strict=False)
+        for name, parameter in self.trained.items():  # a partial load_state_dict would reset the frozen norms
+            parameter.data.copy_(state["trained"][name])
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
         self.step = state["step"]

@@ -81,7 +81,7 @@ def _setting(job: Job, model: str) -> dict[str, Any]:
 def _current_model(job: Job) -> str:
     model, trainings = detectors.final_model(job), detectors.trainings(job)
     for stage in trainings[: trainings.index(model) + 1] if model in trainings else ():
-        if not job.folder.is_current(train.step(job, stage)):
+        if not job.folder.is_valid(train.step(job, stage)):
             raise UserError(
                 f"{job.folder / f'model_{stage}.pth'}: trained on other data or settings than these. "
                 "Run `train` again, or score it as detector.weights with another out=."

@@ -36,6 +36,7 @@ class Step:
     make: Callable[[Path], None]
     shared: bool = False
     title: str | None = None  # None: too small a step to mention
+    circumstances: Any = None  # inputs whose change asks for a redo, but leaves the old result valid
     files: tuple[str, ...] = ()  # checked for a clash with the user's own before the work starts
 
 
@@ -105,19 +106,24 @@ class RunFolder:
             self._digests[key] = digest(value)
         return self._digests[key]
 
+    def _hash(self, value: Any) -> str:
+        return hashlib.sha256(msgspec.json.encode(value, enc_hook=self._content)).hexdigest()[:32]
+
     def key(self, step: Step) -> str:
-        return hashlib.sha256(
-            msgspec.json.encode([__version__, step.inputs], enc_hook=self._content)
-        ).hexdigest()
+        return f"{self._hash(step.inputs)}-{self._hash([__version__, step.circumstances])}"
 
     def is_current(self, step: Step) -> bool:
         stamp = _stamp(self.root, step.name)
         return stamp.key == self.key(step) and all((self.root / name).is_file() for name in stamp.files)
 
+    def is_valid(self, step: Step) -> bool:
+        """Made from these inputs, if perhaps in other circumstances."""
+        return (_stamp(self.root, step.name).key or "").startswith(self._hash(step.inputs))
+
     def ensure(self, step: Step) -> None:
         """Make the step's files, unless they are up to date here or in a folder to reuse."""
         first, key = processes.rank() == 0, self.key(step)
-        work = self.root / PRIVATE / "work" / step.name / key[:16]
+        work = self.root / PRIVATE / "work" / step.name / key
         if processes.from_first(first and (self._skip(step) or self._borrow(step, key, work))):
             return
         if step.title:

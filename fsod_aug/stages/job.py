@@ -157,14 +157,15 @@ class Job:
         ]
 
     @property
-    def numerics(self) -> tuple[str, str]:
-        return self.config.device, self.config.precision
+    def numerics(self) -> str:
+        """As the input of a step. The device is left out, so that a run can move between machines."""
+        return self.config.precision
 
     @cached_property
     def compute(self) -> Compute:
         from fsod_aug.runtime.device import Compute
 
-        return Compute.choose(*self.numerics)
+        return Compute.choose(self.config.device, self.config.precision)
 
     @property
     def clip(self) -> Clip:

@@ -129,4 +129,4 @@ def main(job: Job) -> None:
         else [job.numerics, detectors.model_file(job, "finetune")]
     )
     inputs += [config.screen, config.select.per_class, config.clip] if _stops_early(job) else []
-    job.folder.ensure(Step("mine", inputs, partial(_make, job), True, "mine", ("mined.json",)))
+    job.folder.ensure(Step("mine", inputs, partial(_make, job), True, "mine", files=("mined.json",)))

@@ -37,6 +37,11 @@ def _harvest_for(job: Job, model: str | None) -> str | None:
     return files.get(model or "") if "harvest" in job.plan else None
 
 
+def _added(job: Job, model: str) -> list[str]:
+    """The files that a few-shot model trains on besides the shots."""
+    return {"interim": ["harvested-first.json"], "augmented": job.additions}.get(model, [])
+
+
 def schedule_for(job: Job, stage: str, model: str | None = None) -> Schedule:
     config, method = job.config, job.config.method
     rules = [
@@ -163,25 +168,28 @@ def _make(job: Job, stage: str, work: Path) -> None:
 
 def step(job: Job, stage: str) -> Step:
     config, method = job.config, job.config.method
-    inputs: list[Any] = [job.numerics, method.affine, method.twin]
+    inputs: list[Any] = [method.affine, method.twin, job.file("base.json")]
     if stage == "base":
-        pretrained = config.detector.pretrained
-        inputs += [job.with_pixels("base.json"), schedule_for(job, "base"), config.base_seed]
+        pretrained, datasets = config.detector.pretrained, ["base.json"]
+        inputs += [schedule_for(job, "base"), config.base_seed, detectors.config_files(detectors.config_path(job))]
         inputs += [Path(pretrained) if pretrained and Path(pretrained).is_file() else pretrained]
-        inputs += detectors.config_files(detectors.config_path(job))
     else:
-        inputs += [config.seed, job.with_pixels("shots.json"), schedule_for(job, "finetune", stage)]
-        inputs += job.with_pixels(harvest) if (harvest := _harvest_for(job, stage)) else []
+        datasets = ["shots.json", *_added(job, stage), *["base.json"] * (method.protocol == "with_base")]
+        inputs += [config.seed, schedule_for(job, "finetune", stage), detectors.model_inputs(job, _origin(job, stage))]
         inputs += [method.protocol, method.classifier, head_start(job), config.benchmark.name]
-        inputs += detectors.model_inputs(job, _origin(job, stage))
-        inputs += job.with_pixels("base.json") if method.protocol == "with_base" else [job.file("base.json")]
         inputs += [schedule_for(job, "novel")] if head_start(job) == "combine" else []
-        inputs += job.with_pixels("pasted.json") if stage == "augmented" and "paste" in job.plan else []
     title = TITLES[stage]
     if stage == "augmented" and "paste" not in job.plan:
         title = "fine-tune on the harvest" if "harvest" in job.plan else "second fine-tune"
-    make = partial(_make, job, stage)
-    return Step(stage, inputs, make, True, f"train {stage}: {title}", (f"model_{stage}.pth",))
+    return Step(
+        stage,
+        [inputs, [job.file(name) for name in datasets]],
+        partial(_make, job, stage),
+        shared=True,
+        title=f"train {stage}: {title}",
+        circumstances=[job.numerics, [job.pixels(job.read(name).images) for name in datasets]],
+        files=(f"model_{stage}.pth",),
+    )
 
 
 def main(job: Job) -> None:

@@ -138,6 +138,7 @@ def test_the_sparse_rpn_losses_equal_stock_detectron2s(tiny, architecture):
     }
     maps = {name: torch.randn(size, requires_grad=True) for name, size in sizes.items()}
     targets = Instances((128, 192), gt_boxes=Boxes(torch.tensor([[0.0, 0, 40, 30], [60, 10, 190, 125]])))
+    targets.gt_classes = torch.tensor([0, 1])
     with EventStorage():
         torch.manual_seed(1)
         ours = rpn_losses(rpn, list(maps.values()), targets)

@@ -47,7 +47,7 @@ def test_without_fp(run_copy):
 def test_without_same_category(run_copy):
     selected, pasted = redo(run_copy)
     assert homes(pasted, "background") == homes(selected)
-    selected, pasted = redo(run_copy, "paste.same_category=false")
+    selected, pasted = redo(run_copy, "paste.same_category=false", "seed=1")
     assert homes(pasted, "background") != homes(selected) and set(homes(pasted, "background")) == set(
         homes(selected)
     )
