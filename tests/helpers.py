@@ -70,6 +70,10 @@ class Thumbnails:
         rows = np.array([np.asarray(crop).ravel() for crop in crops], dtype=float).reshape(-1, 48) - 180.1
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
+    def patches(self, image, count):
+        grid = np.asarray(image.resize((12, 9)), dtype=np.float32) / 255 - 0.7
+        return grid.mean(axis=(0, 1)), grid
+
 
 def cli(*arguments):
     main([str(argument) for argument in arguments])

@@ -40,7 +40,9 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [name for name in CASES if name.startswith(tuple(options.cases or [""]))]
     if not chosen or not (options.data / "detector/model.pth").is_file():
-        parser.error("no such case" if not chosen else f"{options.data} is not the small benchmark (docs/results.md)")
+        parser.error(
+            "no such case" if not chosen else f"{options.data} is not the small benchmark (docs/results.md)"
+        )
     print("| case | baseline | ours | ratio | notes |\n| --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.data.absolute(), Path(scratch), options.device)
@@ -50,10 +52,16 @@ def main() -> None:
                 apart(case.prepare, bench)
             theirs, their_memory = apart(case.baseline, bench) if case.baseline else (None, 0)
             ours, memory = apart(case.ours, bench)
-            notes = [f"baseline {theirs.note}" if theirs and theirs.note else "", ours.note and f"ours {ours.note}"]
+            notes = [
+                f"baseline {theirs.note}" if theirs and theirs.note else "",
+                ours.note and f"ours {ours.note}",
+            ]
             notes += [f"peak memory {their_memory:.1f} and {memory:.1f} GB"] if case.memory else []
             ratio = f"{theirs.seconds / ours.seconds:.1f}x" if theirs else "-"
-            print(f"| {name} | {theirs or '-'} | {ours} | {ratio} | {'; '.join(filter(None, notes))} |", flush=True)
+            print(
+                f"| {name} | {theirs or '-'} | {ours} | {ratio} | {'; '.join(filter(None, notes))} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,11 @@ def _made_up(images: int, boxes: int) -> Dataset:
     image, corner = np.sort(rng.integers(images, size=boxes)), rng.uniform(0, 300, (boxes, 2))
     xyxy = np.hstack([corner, corner + rng.uniform(5, 180, (boxes, 2))]).round(2)
     pictures = [Picture(n + 1, "/", f"{n:012d}.jpg", 640, 480) for n in range(images)]
-    return Dataset(pictures, numbered(f"c{n}" for n in range(80)), Boxes.of(image, (image + rng.integers(3, size=boxes)) % 80, xyxy))
+    return Dataset(
+        pictures,
+        numbered(f"c{n}" for n in range(80)),
+        Boxes.of(image, (image + rng.integers(3, size=boxes)) % 80, xyxy),
+    )
 
 
 def guesses(truth: Dataset, count: int) -> Boxes:
@@ -35,7 +39,9 @@ def guesses(truth: Dataset, count: int) -> Boxes:
     near = truth.boxes[np.sort(rng.integers(len(truth.boxes), size=count))]
     wrong = rng.integers(8, size=count) * (rng.random(count) < 0.6)
     xyxy = (near.xyxy + np.tile(rng.normal(0, 12, (count, 2)), 2)).round(2)
-    return near.but(xyxy=xyxy, label=(near.label + wrong) % len(truth.names), score=rng.random(count).round(5))
+    return near.but(
+        xyxy=xyxy, label=(near.label + wrong) % len(truth.names), score=rng.random(count).round(5)
+    )
 
 
 def _write_scoring(bench: Bench) -> Timing:
@@ -49,7 +55,9 @@ def _pycocotools(bench: Bench) -> Timing:
 
     def work() -> None:
         truth = COCO(bench.scratch / "truth.json")
-        results.append(evaluation := COCOeval(truth, truth.loadRes(str(bench.scratch / "found.json")), "bbox"))
+        results.append(
+            evaluation := COCOeval(truth, truth.loadRes(str(bench.scratch / "found.json")), "bbox")
+        )
         evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
 
     with contextlib.redirect_stdout(io.StringIO()):
@@ -74,9 +82,15 @@ def stock_voc(bench: Bench, detections: int = 30_000) -> Timing:
         for label, name in enumerate(truth.names):
             own = found[found.label == label]
             rows = zip(own.image, own.score, own.xyxy + np.array([1, 1, 0, 0]), strict=True)
-            lines = (f"{truth.images[i].stem} {s:.3f} " + " ".join(f"{v:.1f}" for v in xyxy) for i, s, xyxy in rows)
+            lines = (
+                f"{truth.images[i].stem} {s:.3f} " + " ".join(f"{v:.1f}" for v in xyxy) for i, s, xyxy in rows
+            )
             (folder / f"{name}.txt").write_text("\n".join(lines))
-            paths = f"{folder}/{{}}.txt", f"{bench.data}/VOC2007/Annotations/{{}}.xml", str(bench.split("test"))
+            paths = (
+                f"{folder}/{{}}.txt",
+                f"{bench.data}/VOC2007/Annotations/{{}}.xml",
+                str(bench.split("test")),
+            )
             values.extend(voc_eval(*paths, name, level / 100, True)[2] for level in range(50, 100, 5))
 
     return Timing(timed(work), f"AP {100 * np.mean(values):.3f}")
@@ -84,15 +98,21 @@ def stock_voc(bench: Bench, detections: int = 30_000) -> Timing:
 
 def _our_voc(bench: Bench) -> Timing:
     found, scores = guesses(bench.dataset("test"), 30_000), {}
-    return Timing(timed(lambda: scores.update(score(bench.dataset("test"), found, "voc07"))), f"AP {scores['AP']:.3f}")
+    return Timing(
+        timed(lambda: scores.update(score(bench.dataset("test"), found, "voc07"))), f"AP {scores['AP']:.3f}"
+    )
 
 
 def _write_large(bench: Bench) -> Timing:
     """With a polygon for each box, which makes the file as large as COCO's."""
     write_coco(path := bench.scratch / "large.json", _made_up(120_000, 900_000))
     content = read_json(path)
-    polygon = msgspec.Raw(msgspec.json.encode([np.random.default_rng(0).uniform(0, 480, 54).round(2).tolist()]))
-    write_json(path, content | {"annotations": [row | {"segmentation": polygon} for row in content["annotations"]]})
+    polygon = msgspec.Raw(
+        msgspec.json.encode([np.random.default_rng(0).uniform(0, 480, 54).round(2).tolist()])
+    )
+    write_json(
+        path, content | {"annotations": [row | {"segmentation": polygon} for row in content["annotations"]]}
+    )
     return Timing(0)
 
 

@@ -75,7 +75,9 @@ def _accuracy(kind: str, test: Dataset, found: list[tuple]) -> str:
 def _stock_inference(kind: str, bench: Bench) -> Timing:
     test = _sample(bench, kind)
     seconds, found = stock.detect(bench, _detector(bench, kind), [picture.path for picture in test.images])
-    rows = [(each.pred_classes.numpy(), each.pred_boxes.tensor.numpy(), each.scores.numpy()) for each in found]
+    rows = [
+        (each.pred_classes.numpy(), each.pred_boxes.tensor.numpy(), each.scores.numpy()) for each in found
+    ]
     return Timing(seconds, _accuracy(kind, test, rows))
 
 
@@ -110,7 +112,10 @@ def _our_step(method: str, bench: Bench) -> Timing:
     parts = Parts(method == "fsce", method == "fsce", affine, method == "mfdc")
     trainer = Trainer(Compute.choose(bench.device), 0, cache_bytes=0)
     base = Checkpoint.read(bench.detector["weights"], bench.detector["config"]).named(BASE)
-    model, records = trainer.grown(base, BASE + NOVEL, parts), records_of(_training_images(bench), BASE + NOVEL)
+    model, records = (
+        trainer.grown(base, BASE + NOVEL, parts),
+        records_of(_training_images(bench), BASE + NOVEL),
+    )
     fit = partial(trainer.fit, method, model, _schedule(method), few=records, novel=NOVEL)
     fit(steps=2)
     return Timing(timed(lambda: fit(steps=48)) / 48)
@@ -126,7 +131,10 @@ def _stock_clip(bench: Bench) -> Timing:
 
 
 def _our_clip(bench: Bench) -> Timing:
-    clip, found = load_clip("ViT-B-32-quickgelu", "openai", Compute.choose(bench.device)), labelled_boxes(bench, 400)
+    clip, found = (
+        load_clip("ViT-B-32-quickgelu", "openai", Compute.choose(bench.device)),
+        labelled_boxes(bench, 400),
+    )
     clip.encode_boxes(found.images, found.boxes[:2])
     return Timing(timed(lambda: clip.encode_boxes(found.images, found.boxes)) / 400)
 
@@ -143,18 +151,30 @@ def _stock_pcb(bench: Bench) -> Timing:
 
     def work() -> None:
         for index, picture in enumerate(found.images):
-            pixels = torchvision.transforms.functional.to_tensor(Image.open(picture.path)).to(bench.torch_device)
-            maps, boxes = network.forward_features(pixels[None]), torch.tensor(found.boxes_of(index).xyxy).to(pixels)
+            pixels = torchvision.transforms.functional.to_tensor(Image.open(picture.path)).to(
+                bench.torch_device
+            )
+            maps, boxes = (
+                network.forward_features(pixels[None]),
+                torch.tensor(found.boxes_of(index).xyxy).to(pixels),
+            )
             for row in network.fc(torchvision.ops.roi_align(maps, [boxes], 1, 1 / 32, 0, True).flatten(1)):
                 cosine_similarity(row.cpu().numpy()[None], prototype)
 
-    return Timing(timed(work) / len(found.images), f"an image, with {len(found.boxes) / len(found.images):.0f} boxes")
+    return Timing(
+        timed(work) / len(found.images), f"an image, with {len(found.boxes) / len(found.images):.0f} boxes"
+    )
 
 
 def _our_pcb(bench: Bench) -> Timing:
-    network, found = RegionClassifier("resnet50.tv_in1k", None, Compute.choose(bench.device)), _pcb_boxes(bench)
+    network, found = (
+        RegionClassifier("resnet50.tv_in1k", None, Compute.choose(bench.device)),
+        _pcb_boxes(bench),
+    )
     scores = np.ones(len(found.boxes))
-    seconds = timed(lambda: calibrate(scores, network.encode_boxes(found.images, found.boxes), np.ones((1, 1000))))
+    seconds = timed(
+        lambda: calibrate(scores, network.encode_boxes(found.images, found.boxes), np.ones((1, 1000)))
+    )
     return Timing(seconds / len(found.images))
 
 
@@ -163,12 +183,18 @@ def _distance_from_the_limit(bench: Bench) -> Timing:
     compute = Compute.choose(bench.device)
     side = 2048 if compute.device.type == "cpu" else 8192
     matrix = torch.randn(side, side, device=compute.device, dtype=compute.dtype)
-    model = Detector(Checkpoint.read(bench.detector["weights"], bench.detector["config"]).model(), compute).model
+    model = Detector(
+        Checkpoint.read(bench.detector["weights"], bench.detector["config"]).model(), compute
+    ).model
     batch = model.batch([images.load(bench.dataset("test").images[0]).resize((480, 352))] * 4, compute)
     clip = load_clip("ViT-B-32-quickgelu", "openai", compute).network.visual
     crops = torch.randn(16, 3, 224, 224, device=compute.device, dtype=compute.dtype)
     rates = {}
-    for name, work in {"limit": lambda: matrix @ matrix, "backbone": lambda: model.backbone(batch), "CLIP": lambda: clip(crops)}.items():
+    for name, work in {
+        "limit": lambda: matrix @ matrix,
+        "backbone": lambda: model.backbone(batch),
+        "CLIP": lambda: clip(crops),
+    }.items():
         with FlopCounterMode(display=False) as counter:
             work()
         seconds = min(timed(lambda: list(infer(lambda job: job(), [work] * 8))) for _ in range(2))  # noqa: B023
@@ -187,7 +213,10 @@ CASES = {
         )
         for kind in IMAGES
     },
-    **{f"step-{m}": Case(partial(_stock_step, m), partial(_our_step, m)) for m in ("fsce", "defrcn", "mfdc", "base")},
+    **{
+        f"step-{m}": Case(partial(_stock_step, m), partial(_our_step, m))
+        for m in ("fsce", "defrcn", "mfdc", "base")
+    },
     "clip": Case(_stock_clip, _our_clip),
     "pcb": Case(_stock_pcb, _our_pcb),
     "matrix-product": Case(None, _distance_from_the_limit),

@@ -30,7 +30,9 @@ def detect(bench: Bench, detector: dict[str, Path], paths: Sequence[Path]) -> tu
     """Seconds an image, decoding included, and the detections."""
     predictor, found = DefaultPredictor(config(bench, detector)), []
     predictor(read_image(str(paths[0]), "BGR"))
-    seconds = timed(lambda: found.extend(predictor(read_image(str(p), "BGR"))["instances"].to("cpu") for p in paths))
+    seconds = timed(
+        lambda: found.extend(predictor(read_image(str(p), "BGR"))["instances"].to("cpu") for p in paths)
+    )
     return seconds / len(paths), found
 
 
@@ -46,13 +48,18 @@ def train_step(bench: Bench, data: Dataset, trainable: Sequence[str], batch: int
             "width": picture.width,
             "height": picture.height,
             "annotations": [
-                {"bbox": xyxy, "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0} for xyxy in data.boxes_of(i).xyxy.tolist()
+                {"bbox": xyxy, "bbox_mode": BoxMode.XYXY_ABS, "category_id": 0}
+                for xyxy in data.boxes_of(i).xyxy.tolist()
             ],
         }
         for i, picture in enumerate(data.images)
     ]
-    loader = build_detection_train_loader(records, mapper=DatasetMapper(cfg, True), total_batch_size=batch, num_workers=2)
-    trainer = SimpleTrainer(model, loader, torch.optim.SGD([p for p in model.parameters() if p.requires_grad], 1e-5, 0.9))
+    loader = build_detection_train_loader(
+        records, mapper=DatasetMapper(cfg, True), total_batch_size=batch, num_workers=2
+    )
+    trainer = SimpleTrainer(
+        model, loader, torch.optim.SGD([p for p in model.parameters() if p.requires_grad], 1e-5, 0.9)
+    )
     trainer.train(0, 2)
     return timed(lambda: trainer.train(0, steps)) / steps
 
@@ -60,7 +67,9 @@ def train_step(bench: Bench, data: Dataset, trainable: Sequence[str], batch: int
 @torch.no_grad()
 def clip_crop(bench: Bench, found: Dataset) -> float:
     """Seconds a crop, one at a time."""
-    model, _, preprocess = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai", device=bench.torch_device)
+    model, _, preprocess = open_clip.create_model_and_transforms(
+        "ViT-B-32-quickgelu", "openai", device=bench.torch_device
+    )
 
     def encode(rows: int) -> None:
         for image, xyxy in zip(found.boxes.image[:rows], found.boxes.xyxy, strict=False):

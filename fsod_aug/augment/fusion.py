@@ -8,13 +8,14 @@ from fsod_aug.data import geometry
 from fsod_aug.data.dataset import Boxes, Dataset
 from fsod_aug.data.geometry import Array
 
-FLOOR = 0.005  # the weakest detection that may become a region
+FLOOR = 0.005  # the weakest detection that counts as support
+REGION_FLOOR = 0.03  # the weakest that is worth a second opinion at test time
 REGIONS = 8  # an image
-SAME_REGION, SAME_OBJECT = 0.6, 0.5  # IoU
-BASE_PRIORITY = 0.05  # a base detection may be a novel object mistaken, but seldom is
+SAME_REGION, SAME_OBJECT = 0.6, 0.45  # IoU
 FROM_ANY_CLASS, FROM_NOVEL_CLASSES = 0.03, 0.3
 DETECTOR_POWER, BELIEF_POWER = 0.4, 0.6
 FRAGMENT_INSIDE, FRAGMENT_FACTOR = 0.8, 0.5
+LOWEST_SCORE = 0.02
 
 
 def suppress(xyxy: Array, scores: Array, max_iou: float) -> list[int]:
@@ -39,41 +40,57 @@ class Regions:
         return Regions(self.boxes[rows], self.support[rows])
 
 
-def regions(found: Dataset, novel: Array) -> Regions:
-    """Detections of any class, merged across classes. `novel` are the labels of the novel classes."""
+def regions(found: Dataset, novel: Array, floor: float) -> Regions:
+    """Novel detections above `floor`, merged across classes. `novel` are the novel classes' labels.
+
+    Each class gets some support from the others' detections, so that a second opinion can relabel them.
+    """
+    is_start = np.isin(found.boxes.label, novel) & (found.boxes.score > floor)
     parts, supports = [], [np.zeros((0, len(novel)))]
-    for image in np.unique(found.boxes.image).tolist():
-        boxes = found.boxes_of(image)
-        priority = boxes.score * np.where(np.isin(boxes.label, novel), 1, BASE_PRIORITY)
-        boxes, priority = boxes[priority > FLOOR], priority[priority > FLOOR]
-        kept = boxes[suppress(boxes.xyxy, priority, SAME_REGION)[:REGIONS]]
+    for image in np.unique(found.boxes.image[is_start]).tolist():
+        rows = found.rows_of(image)
+        boxes, starts = found.boxes[rows], found.boxes[rows[is_start[rows]]]
+        kept = starts[suppress(starts.xyxy, starts.score, SAME_REGION)[:REGIONS]]
         near = (geometry.pairwise_iou(kept.xyxy, boxes.xyxy) > SAME_REGION) * boxes.score
-        own = (near[:, :, None] * (boxes.label[:, None] == novel)).max(axis=1, initial=0)
-        shared = FROM_NOVEL_CLASSES * own.sum(axis=1) + FROM_ANY_CLASS * near.max(axis=1, initial=0)
+        own = (near[:, :, None] * (boxes.label[:, None] == novel)).max(axis=1)
         parts.append(kept)
-        supports.append(np.column_stack([own, shared]) @ np.vstack([np.eye(len(novel)), np.ones(len(novel))]))
-    return Regions(Boxes.join(parts), np.concatenate(supports))
+        supports.append(
+            own + (FROM_NOVEL_CLASSES * own.sum(axis=1) + FROM_ANY_CLASS * near.max(axis=1))[:, None]
+        )
+    return Regions(Boxes.join(parts), np.concatenate(supports) / (1 + FROM_NOVEL_CLASSES + FROM_ANY_CLASS))
+
+
+def nested(xyxy: Array) -> Array:
+    """The pairs of boxes of which one lies almost wholly in the other."""
+    areas = geometry.area(xyxy)
+    return geometry.intersection(xyxy[:, None], xyxy) > FRAGMENT_INSIDE * np.minimum(areas[:, None], areas)
+
+
+def groups(keys: Array) -> list[Array]:
+    """The rows of each key."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def fuse(places: Regions, belief: Array, strength: Array) -> Boxes:
     """Detections labelled by position among the novel classes; their notes hold the belief."""
-    support = places.support / (1 + FROM_NOVEL_CLASSES + FROM_ANY_CLASS)
-    scores = support.clip(max=1) ** DETECTOR_POWER * belief ** (BELIEF_POWER * strength)
-    chosen = []
-    for rows in np.split(np.arange(len(scores)), np.flatnonzero(np.diff(places.boxes.image)) + 1):
-        xyxy = places.boxes.xyxy[rows]
-        areas = geometry.area(xyxy)
-        nested = geometry.intersection(xyxy[:, None], xyxy) > FRAGMENT_INSIDE * np.minimum(
-            areas[:, None], areas
-        )
+    scores = places.support.clip(max=1) ** DETECTOR_POWER * belief ** (BELIEF_POWER * strength)
+    for rows in groups(places.boxes.image):
         own = scores[rows]
-        own = own * np.where(
-            (nested[:, :, None] & (own[None] > own[:, None])).any(axis=1), FRAGMENT_FACTOR, 1
-        )
-        for label in np.flatnonzero((own > FLOOR).any(axis=0)).tolist():
-            kept = suppress(xyxy, own[:, label], SAME_OBJECT)
-            chosen += [(rows[k], label, own[k, label]) for k in kept if own[k, label] > FLOOR]
-    table = np.array(chosen).reshape(-1, 3)
-    row, labels = table[:, :2].astype(int).T
+        has_better = (nested(places.boxes.xyxy[rows])[:, :, None] & (own[None] > own[:, None])).any(axis=1)
+        scores[rows] = own * np.where(has_better, FRAGMENT_FACTOR, 1)
+    row, labels = np.nonzero(scores > LOWEST_SCORE)
     notes = [{"belief": value} for value in belief[row, labels].round(4).tolist()]
-    return places.boxes[row].but(label=labels, score=table[:, 2].round(6), notes=notes)
+    return places.boxes[row].but(label=labels, score=scores[row, labels], notes=notes)
+
+
+def beliefs(found: Boxes) -> Array:
+    return np.array([note["belief"] for note in found.notes])
+
+
+def distinct(found: Boxes) -> Boxes:
+    """Non-maximum suppression within each image and class."""
+    same = groups(found.image * (found.label.max(initial=0) + 1) + found.label)
+    return found[
+        [rows[k] for rows in same for k in suppress(found.xyxy[rows], found.score[rows], SAME_OBJECT)]
+    ]

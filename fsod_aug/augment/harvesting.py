@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fsod_aug.augment.fusion import Regions, suppress
+from fsod_aug.augment.fusion import Regions, beliefs, groups, nested, suppress
 from fsod_aug.data import geometry
 from fsod_aug.data.dataset import Boxes, Dataset
 from fsod_aug.data.geometry import Array
@@ -24,16 +24,11 @@ def unexplained(places: Regions, known: Dataset, per_class: int) -> Regions:
 
 def sort_out(found: Boxes, strength: Array, belief_needed: float, per_class: int) -> tuple[Boxes, Boxes]:
     """Fused detections as (confirmed, doubtful). A class with no trusted second opinion confirms none."""
-    belief = np.array([note["belief"] for note in found.notes])
-    found, belief = found[belief > DOUBT], belief[belief > DOUBT]
-    confirmed = np.zeros(len(found), dtype=bool)
-    for image in np.unique(found.image):
-        rows = np.flatnonzero(found.image == image)
+    found = found[beliefs(found) > DOUBT]
+    belief, confirmed = beliefs(found), np.zeros(len(found), dtype=bool)
+    for rows in groups(found.image):
         best = rows[suppress(found.xyxy[rows], found.score[rows], CLOSE)]
-        inside = geometry.intersection(found.xyxy[best, None], found.xyxy[best]) > 0.8 * np.minimum.outer(
-            *[geometry.area(found.xyxy[best])] * 2
-        )
-        confirmed[best] = ~np.triu(inside, k=1).any(axis=0)
+        confirmed[best] = ~np.triu(nested(found.xyxy[best]), k=1).any(axis=0)
     confirmed &= (belief >= belief_needed) & (strength[found.label] > 0)
     for label in range(len(strength)):
         rows = np.flatnonzero(confirmed & (found.label == label))

@@ -1,7 +1,6 @@
 """Where a picture's main object is: by DINOv2, by an ONNX model of the user's, or from mask files."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fsod_aug.augment import fusion
-from fsod_aug.augment.evidence import Evidence
 from fsod_aug.augment.rescoring import calibrate, class_means, name_scores
 from fsod_aug.augment.screening import rivals
 from fsod_aug.data import images
 from fsod_aug.data.dataset import Boxes, Dataset, Picture, numbered
 from fsod_aug.data.files import FORMAT_VERSION, read_json, write_json
 from fsod_aug.data.geometry import Array
-from fsod_aug.runtime import processes
-from fsod_aug.stages import detectors, opinions
-from fsod_aug.stages.folder import PRIVATE, Step
-from fsod_aug.stages.job import Job, labels_digest, optional_path
+from fsod_aug.stages import detectors
+from fsod_aug.stages.folder import Step
+from fsod_aug.stages.job import Job, optional_path
+from fsod_aug.stages.opinions import Opinions
 
 if TYPE_CHECKING:
-    from fsod_aug.detector.inference import Detector
     from fsod_aug.models.crops import Loader
     from fsod_aug.models.pcb import RegionClassifier
 
@@ -84,11 +82,8 @@ def calibration(job: Job) -> Calibration | None:
     )
 
 
-def clip_features(job: Job, found: Dataset, load: Loader = images.load) -> Array:
-    """Of the novel detections, in half precision as the cache keeps them."""
-    return job.clip.encode_boxes(found.images, found.boxes[found.is_of(job.novel)], load=load).astype(
-        np.float16
-    )
+def _clip_features(job: Job, shown: Dataset, load: Loader) -> dict[str, Array]:
+    return {"features": job.clip.encode_boxes(shown.images, shown.boxes, load=load).astype(np.float16)}
 
 
 def clip_filter(job: Job, found: Dataset, features: Array) -> Dataset:
@@ -102,10 +97,6 @@ def clip_filter(job: Job, found: Dataset, features: Array) -> Dataset:
     own = found.with_categories(numbered(novel)).boxes.label
     keep[~keep] = scores[np.arange(len(own)), own] >= settings.threshold
     return found.where(keep)
-
-
-def _identity(job: Job, found: Dataset) -> list[str]:
-    return [labels_digest(found), job.pixels(found.images)]
 
 
 def _detect(job: Job, model: str, dataset: Dataset, weak: bool) -> dict[str, Any]:
@@ -146,67 +137,48 @@ def fuses(job: Job) -> bool:
     return job.config.rescore == "fuse" and job.has("shots.json")
 
 
-def second_opinions(job: Job, places: Dataset, name: str) -> dict[str, Array]:
-    title = f"second opinions (CLIP, DINOv2) on {len(places.boxes)} regions"
-    inputs = [job.config.clip, _identity(job, places)]
-    return job.cached(f"{name}-opinions", inputs, partial(opinions.features, job, places), title)
+def final_opinions(job: Job) -> Opinions:
+    return Opinions(job, "harvested.json" if "harvest" in job.plan and job.has("harvested.json") else None)
 
 
-def final_evidence(job: Job) -> Evidence:
-    return opinions.gathered(
-        job, "harvested.json" if "harvest" in job.plan and job.has("harvested.json") else None
-    )
+class Rescorer:
+    """What `rescore=` does to the novel detections. Base detections are untouched."""
 
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
-def _fused(
-    job: Job, found: Dataset, evidence: Evidence, features: Callable[[Dataset], dict[str, Array]]
-) -> Dataset:
-    """The novel detections are made anew from the regions. Base detections are untouched."""
-    labels = found.labels(job.novel)
-    places = fusion.regions(found, labels)
-    novel = fusion.fuse(
-        places, evidence.belief(**features(found.with_boxes(places.boxes))), evidence.strength
-    )
-    base = without_weak(job, found.where(~found.is_of(job.novel))).boxes
-    boxes = Boxes.join([base, novel.but(label=labels[novel.label], notes=None)])
-    return found.with_boxes(boxes[np.lexsort((-boxes.score, boxes.image))])
+    @cached_property
+    def opinions(self) -> Opinions:
+        return final_opinions(self.job)
 
-
-def _rescores(job: Job, found: Dataset) -> bool:
-    knows_novel = bool(job.novel) and set(job.novel) <= set(found.names)
-    return knows_novel and (fuses(job) or job.config.rescore == "filter")
-
-
-def rescored(job: Job, found: Dataset, name: str) -> Dataset:
-    if not _rescores(job, found):
-        return without_weak(job, found)
-    if fuses(job):
-        return _fused(job, found, final_evidence(job), lambda places: second_opinions(job, places, name))
-    inputs, title = [job.config.clip, job.novel, _identity(job, found)], "filter (CLIP)"
-    features = job.cached(f"{name}-clip", inputs, lambda: {"features": clip_features(job, found)}, title)
-    return clip_filter(job, found, features["features"])
+    def __call__(self, found: Dataset, name: str | None = None, load: Loader = images.load) -> Dataset:
+        """With a `name`, the networks' features are cached under it."""
+        job, novel = self.job, self.job.novel
+        if not (novel and set(novel) <= set(found.names)):
+            return without_weak(job, found)
+        if fuses(job):
+            labels = found.labels(novel)
+            fused = self.opinions.fuse(found, fusion.regions(found, labels, fusion.REGION_FLOOR), name, load)
+            base = without_weak(job, found.where(~found.is_of(novel))).boxes
+            boxes = Boxes.join([base, fused.but(label=labels[fused.label], notes=None)])
+            return found.with_boxes(boxes[np.lexsort((-boxes.score, boxes.image))])
+        if job.config.rescore != "filter":
+            return found
+        shown = found.where(found.is_of(novel))
+        make = partial(_clip_features, job, shown, load)
+        return clip_filter(
+            job, found, **job.computed(name and f"{name}-clip", shown, job.config.clip, make, "filter (CLIP)")
+        )
 
 
 class Pipeline:
-    """`detected`, then `rescored`, for pictures seen once: the models stay loaded and nothing is cached."""
+    """For pictures seen once: the models stay loaded and nothing is cached."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.pcb = job, calibration(job)
+        self.pcb, self.rescore = calibration(job), Rescorer(job)
         self.detector = detectors.detector(job, detectors.final_model(job), named=False, weak=fuses(job))
 
-    @cached_property
-    def evidence(self) -> Evidence:
-        return final_evidence(self.job)
-
     def __call__(self, pictures: Sequence[Picture], load: Loader = images.load) -> Dataset:
-        job, detector = self.job, self.detector
-        boxes = detector.detect(pictures, load)
-        found = Dataset(
-            list(pictures), numbered(detector.classes, first=0), boxes, {"threshold": detector.threshold}
-        )
-        found = self.pcb.apply(found, load) if self.pcb else found
-        if not _rescores(job, found):
-            return without_weak(job, found)
-        if fuses(job):
-            return _fused(job, found, self.evidence, partial(opinions.features, job, load=load))
-        return clip_filter(job, found, clip_features(job, found, load))
+        classes, info = numbered(self.detector.classes, first=0), {"threshold": self.detector.threshold}
+        found = Dataset(list(pictures), classes, self.detector.detect(pictures, load), info)
+        return self.rescore(self.pcb.apply(found, load) if self.pcb else found, load=load)

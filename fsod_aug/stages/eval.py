@@ -47,7 +47,7 @@ def _fp_ratios(job: Job, final: str) -> dict[str, Any]:
         found = found.where(found.is_of(job.novel) & (found.boxes.score > job.config.mine.threshold))
         views = {model: found}
         if model == final and job.config.rescore == "filter":
-            views["rescored"] = detections.rescored(job, found, f"base-{model}")
+            views["rescored"] = detections.Rescorer(job)(found, f"base-{model}")
         for name, view in views.items():
             flagged = np.unique(view.boxes.image[view.boxes.score > job.config.mine.threshold])
             ratios[name] = fp_ratio(len(flagged), len(sample.images), len(pool.images))
@@ -105,7 +105,7 @@ def main(job: Job) -> dict[str, Any]:
         )
         if not set(raw.names) & set(test.names):
             raise UserError(f"{test.info['source']}: has none of the detector's classes.")
-    found, setting = detections.rescored(job, raw, f"test-{model}"), _setting(job, model)
+    found, setting = detections.Rescorer(job)(raw, f"test-{model}"), _setting(job, model)
 
     def make(work: Path) -> None:
         metrics = scores_of(job, found) | {"setting": setting, "fp_ratio": ratios}

@@ -10,9 +10,10 @@ from fsod_aug.augment import fusion, harvesting
 from fsod_aug.data.dataset import Boxes, Dataset
 from fsod_aug.data.errors import listing
 from fsod_aug.data.geometry import Array
-from fsod_aug.stages import detections, opinions, train
+from fsod_aug.stages import detections, train
 from fsod_aug.stages.folder import Step
 from fsod_aug.stages.job import Job, labels_digest
+from fsod_aug.stages.opinions import Opinions
 
 log = logging.getLogger(__name__)
 
@@ -65,23 +66,15 @@ def _write(
 
 
 def _round(job: Job, model: str, earlier: str | None, name: str) -> None:
-    known, evidence = _known(job), opinions.gathered(job, earlier)
+    known, opinions, settings = _known(job), Opinions(job, earlier), job.config.harvest
     found = detections.detected(job, model, known, "harvest", weak=True, calibrated=False)
     found = found.with_categories(known.categories)
     places = harvesting.unexplained(
-        fusion.regions(found, known.labels(job.novel)), known, job.config.harvest.regions
+        fusion.regions(found, known.labels(job.novel), fusion.FLOOR), known, settings.regions
     )
-    belief = evidence.belief(
-        **detections.second_opinions(job, known.with_boxes(places.boxes), f"harvest-{model}")
-    )
-    fused = fusion.fuse(places, belief, evidence.strength)
-    inputs = [
-        job.config.harvest,
-        labels_digest(known),
-        labels_digest(known.with_boxes(fused)),
-        fused.score.tobytes(),
-    ]
-    make = partial(_write, job, name, known, found, fused, evidence.strength)
+    fused = opinions.fuse(known, places, f"harvest-{model}")
+    inputs = [settings, labels_digest(known), labels_digest(known.with_boxes(fused)), fused.score.tobytes()]
+    make = partial(_write, job, name, known, found, fused, opinions.evidence.strength)
     job.folder.ensure(Step(name.removesuffix(".json"), inputs, make, title="harvest", files=(name,)))
 
 

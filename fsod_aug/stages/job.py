@@ -100,6 +100,14 @@ class Job:
         with np.load(self.folder / file) as arrays:
             return dict(arrays)
 
+    def computed(
+        self, name: str | None, boxes: Dataset, inputs: Any, make: Callable[[], dict], title: str
+    ) -> dict[str, Any]:
+        """Arrays about a dataset's boxes: `cached`, unless there is no name to keep them under."""
+        if name is None:
+            return make()
+        return self.cached(name, [inputs, labels_digest(boxes), self.pixels(boxes.images)], make, title)
+
     def _dataset(self, role: str, paths: Any, images: str | None) -> Dataset:
         if not paths:
             raise UserError(f"data.{role} should name a dataset: COCO JSON, a VOC list or folder, or YOLO.")

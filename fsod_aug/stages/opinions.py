@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fsod_aug.augment import evidence
+from fsod_aug.augment import evidence, fusion
 from fsod_aug.augment.evidence import Evidence
+from fsod_aug.augment.outlines import Outlines, fit_outlines
 from fsod_aug.augment.rescoring import unit
 from fsod_aug.augment.screening import rivals
 from fsod_aug.data import geometry, images
 from fsod_aug.data.classes import spoken
-from fsod_aug.data.dataset import Boxes, Dataset, numbered, seeded
+from fsod_aug.data.dataset import Boxes, Dataset, Picture, numbered, seeded
 from fsod_aug.data.geometry import Array
+from fsod_aug.runtime.progress import progress
 from fsod_aug.stages.job import Job
 
 if TYPE_CHECKING:
@@ -26,6 +29,8 @@ log = logging.getLogger(__name__)
 
 MARGIN = 0.1  # of context around each box
 BASE_BOXES, BACKGROUND_BOXES, MOST_SHOTS = 240, 120, 30
+PATCHES, OUTLINE_IMAGES, PLAIN_IMAGES = 500, 100, 12
+LOOK_CLOSER = 0.3  # belief
 SCENERY = ("wall", "floor", "road", "sky", "grass", "tree", "water", "building")
 
 
@@ -91,33 +96,95 @@ def _reference(job: Job) -> dict[str, Array]:
     }
 
 
-def _weighed(job: Job, reference: dict[str, Array], harvested: str | None) -> dict[str, Array]:
-    novel, dino = job.novel, reference["dino"].astype(float)
-    more, more_labels = dino[:0], np.zeros(0, dtype=int)
-    if harvested:
-        found = confirmed(job.read(harvested)).with_categories(numbered(novel))
-        more, more_labels = job.dino.encode_boxes(found.images, found.boxes, MARGIN), found.boxes.label
-    clip = reference["clip"].astype(float)
-    result = evidence.weigh(
-        reference["texts"], clip, dino, reference["labels"], len(novel), more, more_labels
+def _grids(
+    job: Job, pictures: Sequence[Picture], use: Callable[[int, Array], Array], load: Loader
+) -> list[Array]:
+    from fsod_aug.runtime.threads import infer
+
+    dino = job.dino
+    results = infer(lambda n: use(n, dino.patches(load(pictures[n]), PATCHES)[1]), range(len(pictures)))
+    return list(progress(results, "outlines", len(pictures), unit="image"))
+
+
+def _in_shares(dataset: Dataset) -> Boxes:
+    return dataset.boxes.but(xyxy=dataset.boxes.xyxy / np.tile(dataset.sizes_wh[dataset.boxes.image], 2))
+
+
+def _fit(job: Job, reference: dict[str, Array], harvested: str | None) -> dict[str, Array]:
+    novel, dino, clip = job.novel, reference["dino"].astype(float), reference["clip"].astype(float)
+    known = job.read(harvested or "shots.json")
+    known = known.where(~known.boxes.crowd).with_categories(numbered(novel))
+    found = known.boxes[~np.isnan(known.boxes.score)]
+    more = job.dino.encode_boxes(known.images, found, MARGIN)
+    weighed = evidence.weigh(
+        reference["texts"], clip, dino, reference["labels"], len(novel), more, found.label
     )
-    if not harvested:
-        pairs = zip(novel[:20], result.text_trust, result.prototype_trust, strict=False)
-        log.info(
-            "  trust in text / prototypes: " + ", ".join(f"{name} {a:.1f} / {b:.1f}" for name, a, b in pairs)
+    # Whole images, with every box that they have: first the shots', then the surest finds'.
+    boxes = known.boxes[np.argsort(-np.nan_to_num(known.boxes.score, nan=2), kind="stable")]
+    each = max(OUTLINE_IMAGES // len(novel), 4)
+    chosen = known.take(
+        np.unique(np.concatenate([boxes.image[boxes.label == n][:each] for n in range(len(novel))]))
+    )
+    grids = _grids(
+        job, chosen.images + job.backgrounds().images[:PLAIN_IMAGES], lambda _, grid: grid, images.load
+    )
+    outlines = fit_outlines(grids, _in_shares(chosen), len(novel))
+    trusts = zip(
+        novel[:20], weighed.text_trust, weighed.prototype_trust, outlines.outline_trust, strict=False
+    )
+    log.info(
+        "  trust in text/prototypes/outlines: "
+        + ", ".join("{} {:.1f}/{:.1f}/{:.1f}".format(*t) for t in trusts)
+    )
+    return asdict(weighed) | asdict(outlines)
+
+
+class Opinions:
+    """Fitted on the shots, and on the model-labelled instances of a `harvested` file if there is one."""
+
+    def __init__(self, job: Job, harvested: str | None) -> None:
+        inputs = [job.config.seed, job.config.clip, job.file("shots.json"), job.file("base.json")]
+        reference = job.cached("reference", inputs, partial(_reference, job))
+        inputs += [job.file(harvested)] if harvested else []
+        name = f"evidence-{harvested.removesuffix('.json') if harvested else 'shots'}"
+        arrays = job.cached(
+            name, inputs, partial(_fit, job, reference, harvested), f"weigh the {name.replace('-', ': ', 1)}"
         )
-    return asdict(result)
+        self.job, self.identity = job, inputs
+        self.outlines = Outlines(arrays.pop("discriminants"), arrays.pop("outline_trust"))
+        self.evidence = Evidence(**arrays)
 
+    def _outlines_of(self, found: Dataset, load: Loader) -> dict[str, Array]:
+        """Only images with a believed detection are worth the pass."""
+        boxes, result = _in_shares(found), np.zeros((len(found.boxes), 4))
+        believed = (fusion.beliefs(boxes) > LOOK_CLOSER) & (self.outlines.outline_trust[boxes.label] > 0)
+        chosen = np.unique(boxes.image[believed]).tolist()
 
-def confirmed(harvested: Dataset) -> Dataset:
-    """The model-labelled objects of a harvested.json."""
-    return harvested.where(~np.isnan(harvested.boxes.score) & ~harvested.boxes.crowd)
+        def around(n: int, grid: Array) -> Array:
+            rows = found.rows_of(chosen[n])
+            return self.outlines.around(grid, boxes.label[rows], boxes.xyxy[rows])
 
+        for image, shares in zip(
+            chosen, _grids(self.job, [found.images[n] for n in chosen], around, load), strict=True
+        ):
+            result[found.rows_of(image)] = shares * np.tile(found.images[image].size, 2)
+        return {"xyxy": result}
 
-def gathered(job: Job, harvested: str | None = None) -> Evidence:
-    """With a `harvested` file, its instances join the prototypes."""
-    inputs = [job.config.seed, job.config.clip, job.file("shots.json"), job.file("base.json")]
-    reference = job.cached("reference", inputs, partial(_reference, job), "weigh the evidence")
-    inputs += [job.file(harvested)] if harvested else []
-    name = f"evidence-{harvested.removesuffix('.json') if harvested else 'shots'}"
-    return Evidence(**job.cached(name, inputs, partial(_weighed, job, reference, harvested)))
+    def fuse(
+        self, dataset: Dataset, places: fusion.Regions, name: str | None, load: Loader = images.load
+    ) -> Boxes:
+        """Novel detections, labelled by position in the novel classes. With a `name`, the passes are cached."""
+        job, shown = self.job, dataset.with_boxes(places.boxes)
+        title = f"second opinions (CLIP, DINOv2) on {len(places.boxes)} regions"
+        seen = job.computed(
+            name and f"{name}-opinions", shown, job.config.clip, partial(features, job, shown, load), title
+        )
+        fused = dataset.with_boxes(fusion.fuse(places, self.evidence.belief(**seen), self.evidence.strength))
+        outlines = job.computed(
+            name and f"{name}-outlines",
+            fused,
+            self.identity,
+            partial(self._outlines_of, fused, load),
+            "outlines",
+        )
+        return fusion.distinct(self.outlines.mend(fused.boxes, outlines["xyxy"]))

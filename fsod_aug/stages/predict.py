@@ -8,14 +8,13 @@ from PIL import Image
 
 from fsod_aug.data import images
 from fsod_aug.data.coco import write_coco
-from fsod_aug.data.dataset import Dataset, Picture, numbered
+from fsod_aug.data.dataset import Dataset, Picture
 from fsod_aug.data.errors import UserError, listing
 from fsod_aug.data.results import write_results
-from fsod_aug.models.crops import Loader
 from fsod_aug.report.drawing import draw_boxes
 from fsod_aug.runtime import processes
 from fsod_aug.runtime.threads import prefetch
-from fsod_aug.stages import detections, detectors, preflight
+from fsod_aug.stages import detections, preflight
 from fsod_aug.stages.folder import Step
 from fsod_aug.stages.job import Job, labels_digest
 

@@ -53,6 +53,8 @@ def main(job: Job) -> dict[str, Any] | None:
             job.folder.ensure(train.step(job, stage))
         else:
             import_module(f"fsod_aug.stages.{stage}").main(job)
+    if detections.fuses(job):
+        detections.final_opinions(job)  # now, so that `predict` needs nothing outside the run folder
     metrics = eval.main(job) if config.data.test else None
     if config.report.enabled:
         import_module("fsod_aug.stages.report").main(job)

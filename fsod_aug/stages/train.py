@@ -171,11 +171,19 @@ def step(job: Job, stage: str) -> Step:
     inputs: list[Any] = [method.affine, method.twin, job.file("base.json")]
     if stage == "base":
         pretrained, datasets = config.detector.pretrained, ["base.json"]
-        inputs += [schedule_for(job, "base"), config.base_seed, detectors.config_files(detectors.config_path(job))]
+        inputs += [
+            schedule_for(job, "base"),
+            config.base_seed,
+            detectors.config_files(detectors.config_path(job)),
+        ]
         inputs += [Path(pretrained) if pretrained and Path(pretrained).is_file() else pretrained]
     else:
         datasets = ["shots.json", *_added(job, stage), *["base.json"] * (method.protocol == "with_base")]
-        inputs += [config.seed, schedule_for(job, "finetune", stage), detectors.model_inputs(job, _origin(job, stage))]
+        inputs += [
+            config.seed,
+            schedule_for(job, "finetune", stage),
+            detectors.model_inputs(job, _origin(job, stage)),
+        ]
         inputs += [method.protocol, method.classifier, head_start(job), config.benchmark.name]
         inputs += [schedule_for(job, "novel")] if head_start(job) == "combine" else []
     title = TITLES[stage]

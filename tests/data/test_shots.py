@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from helpers import random_dataset, rows
 
+from fsod_aug.compose import compose
 from fsod_aug.data.classes import COCO, VOC, head_order
 from fsod_aug.data.coco import write_coco
 from fsod_aug.data.errors import UserError
 from fsod_aug.data.formats import read_dataset
 from fsod_aug.data.shots import base_set, canonical, choose_shots
-from fsod_aug.compose import compose
 
 
 def shots_of(dataset, k, seed=0, folder=None, novel=("cow",)):
