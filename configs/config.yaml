@@ -2,7 +2,7 @@
 defaults:
   - schema
   - method: defrcn
-  - recipe: cnpb
+  - recipe: best
   - generator: sd15
   - benchmark: null
   - _self_

@@ -17,7 +17,7 @@ Main keys (--cfg job prints them all; docs/configuration.md explains them):
   data.train, data.test   a COCO JSON file, a VOC list or folder, or a YOLO dataset
   data.novel=[a,b]        the new classes      data.shots=3   boxes a class      seed=0
   detector.config, detector.weights, detector.classes   your Detectron2 Faster R-CNN
-  recipe=baseline|cnpb|synthetic   method=tfa|fsce|defrcn|mfdc   rescore=none|filter
+  recipe=best|baseline|cnpb|synthetic   method=defrcn|tfa|fsce|mfdc   rescore=none|filter|fuse
   benchmark=voc1|voc2|voc3|coco    detections=FILE   images=PATH   out=DIR
 
 Options:

@@ -55,6 +55,9 @@ def open_job(command: str, overrides: Sequence[str], out: str | None = None) -> 
     from fsod_aug import compose
 
     overrides = compose.merged([], [compose.checked(override) for override in overrides])
+    given = {compose.key_of(override) for override in overrides}
+    if out is None and command == "predict" and "out" not in given and "detector.weights" in given:
+        out = "runs/predict"  # not the default folder, which may hold a run
     if out is not None:
         overrides = compose.merged(overrides, [f"out={compose.quoted(out)}"])
     config = compose.compose(overrides)
@@ -64,7 +67,7 @@ def open_job(command: str, overrides: Sequence[str], out: str | None = None) -> 
 
     from fsod_aug.stages.job import Job
 
-    return Job(config, compose.storable(overrides, config) if command in STORE_KEYS else None)
+    return Job(config, compose.storable(overrides, config) if command in STORE_KEYS else None, given)
 
 
 def execute(command: str, overrides: Sequence[str], out: str | None = None) -> Any:

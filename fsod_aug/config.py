@@ -116,7 +116,6 @@ class Harvest:
     regions: int = within(200, 1)
     belief: float = within(0.5, 0, 1)
     per_class: int = within(60, 0)
-    composites: int = within(30, 0)
 
 
 @dataclass

@@ -45,7 +45,7 @@ def test_help_imports_nothing_heavy():
 
 def test_the_docs_explain_every_key_and_subcommand():
     spans = set(re.findall(r"`([\w.]+)[`=]", (ROOT / "docs/configuration.md").read_text()))
-    names = {key.split(".")[1] if key.startswith(("train.", "base.")) else key for key in KEYS}
+    names = {key.split(".")[1] if key.startswith(("train.", "retrain.", "base.")) else key for key in KEYS}
     assert not (names | set(COMMANDS)) - spans
 
 

@@ -76,7 +76,8 @@ def _our_coco(bench: Bench) -> Timing:
 
 def stock_voc(bench: Bench, detections: int = 30_000) -> Timing:
     truth = bench.dataset("test")
-    found, folder, values = guesses(truth, detections), bench.scratch, []
+    found, folder = guesses(truth, detections), bench.scratch
+    values: list[float] = []
 
     def work() -> None:
         for label, name in enumerate(truth.names):

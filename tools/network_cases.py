@@ -34,7 +34,7 @@ from fsod_aug.models.pcb import RegionClassifier
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.threads import infer
 from fsod_aug.stages.detectors import CONFIGS
-from fsod_aug.stages.train import schedule_for
+from fsod_aug.stages.schedules import schedule_for
 
 BASE = [name for name in VOC if name not in NOVEL]
 IMAGES = {"352": 200, "800": 40, "r101_c4": 6, "r101_fpn": 8}

@@ -86,7 +86,7 @@ def _stock_experiment(bench: Bench) -> Timing:
 
 
 def _our_experiment(bench: Bench) -> Timing:
-    keys = bench.keys("experiment") | TFA | QUIET | {"recipe": "cnpb", "data.test": bench.split("test")}
+    keys: dict = bench.keys("experiment") | TFA | QUIET | {"recipe": "cnpb", "data.test": bench.split("test")}
     return Timing(
         timed(lambda: api.run(keys)), f"nAP50 {read_json(keys['out'] / 'metrics.json')['nAP50']:.1f}"
     )

@@ -28,7 +28,8 @@ def config(bench: Bench, detector: dict[str, Path]) -> Any:
 
 def detect(bench: Bench, detector: dict[str, Path], paths: Sequence[Path]) -> tuple[float, list]:
     """Seconds an image, decoding included, and the detections."""
-    predictor, found = DefaultPredictor(config(bench, detector)), []
+    predictor = DefaultPredictor(config(bench, detector))
+    found: list = []
     predictor(read_image(str(paths[0]), "BGR"))
     seconds = timed(
         lambda: found.extend(predictor(read_image(str(p), "BGR"))["instances"].to("cpu") for p in paths)

@@ -36,7 +36,7 @@ def place(
 ) -> tuple[Image.Image, Array]:
     """A copy of `image` with the RGBA instance where it covers least, and the instance's box."""
     instance = augmented(instance, style.augment, rng)
-    size = scaled_size(instance.size, image.size, rng.uniform(*style.ratio), style.ratio_of)
+    size = scaled_size(instance.size, image.size, rng.uniform(style.ratio[0], style.ratio[1]), style.ratio_of)
     candidates = candidate_boxes(size, image.size, style.candidates, rng)
     xyxy = candidates[least_overlap(candidates, occupied_xyxy)]
     instance, result = instance.resize(size, Image.Resampling.BILINEAR), image.copy()

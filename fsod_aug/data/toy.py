@@ -86,7 +86,7 @@ def _sprite(name: str | None, size: int, rng: np.random.Generator) -> Image.Imag
     image = image.rotate(rng.uniform(-15, 15), Image.Resampling.BICUBIC, expand=True)
     image = image.crop(image.getbbox())
     return image.resize(
-        tuple(round(side * size / max(image.size)) for side in image.size), Image.Resampling.LANCZOS
+        [round(side * size / max(image.size)) for side in image.size], Image.Resampling.LANCZOS
     )
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+import numpy as np
+
 from fsod_aug.data.dataset import Boxes, Dataset, Id, Picture, numbered, stem_of
 from fsod_aug.data.errors import UserError
 from fsod_aug.data.files import MAX_LABEL_BYTES, read_lines
@@ -130,5 +132,8 @@ def write_voc(folder: Path, dataset: Dataset) -> None:
         for label, xyxy, difficult in zip(boxes.label, boxes.xyxy, boxes.difficult, strict=True):
             element = fill(SubElement(tree, "object"), name=dataset.names[label], difficult=int(difficult))
             fill(element, pose="Unspecified", truncated=0)  # Detectron2's evaluator insists on these
-            fill(SubElement(element, "bndbox"), **dict(zip(CORNERS, xyxy + [1, 1, 0, 0], strict=True)))
+            fill(
+                SubElement(element, "bndbox"),
+                **dict(zip(CORNERS, xyxy + np.array([1, 1, 0, 0]), strict=True)),
+            )
         ElementTree.ElementTree(tree).write(folder / f"{picture.stem}.xml", encoding="utf-8")

@@ -1,6 +1,7 @@
 """A detector that stock Detectron2 loads, with DeFRCN's affine layers folded into their neighbours."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -14,8 +15,11 @@ from fsod_aug.detector.model import FewShotRCNN
 @torch.no_grad()
 def _fold_affine(model: FewShotRCNN, source: Path) -> None:
     """A layer that pads with zeros absorbs a bias only away from the map's edge, so only the RPN's may."""
-    heads, rpn_conv = model.roi_heads, model.proposal_generator.rpn_head.conv
-    first = [heads.res5[0].conv1, heads.res5[0].shortcut] if hasattr(heads, "res5") else [heads.box_head[0]]
+    heads = model.roi_heads
+    rpn_conv: Any = model.proposal_generator.rpn_head.conv
+    first: list[Any] = (
+        [heads.res5[0].conv1, heads.res5[0].shortcut] if hasattr(heads, "res5") else [heads.box_head[0]]
+    )
     first = [heads.box_head.fc1] if isinstance(first[0], torch.nn.Flatten) else first
     if not isinstance(rpn_conv, torch.nn.Conv2d) or any(
         getattr(layer, "padding", (0, 0)) != (0, 0) for layer in first
@@ -23,6 +27,7 @@ def _fold_affine(model: FewShotRCNN, source: Path) -> None:
         raise UserError(f"{source}: its affine layers cannot be folded into this architecture's.")
     for affine, layers in ((model.affine_rpn, [rpn_conv]), (model.affine_rcnn, first)):
         scale, bias = affine.weight.view(1, -1, 1), affine.bias.view(1, -1, 1)
+        layer: Any
         for layer in layers:
             weight = layer.weight.view(len(layer.weight), scale.shape[1], -1)
             shift = (weight * bias).sum(dim=(1, 2))

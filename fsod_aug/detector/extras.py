@@ -51,7 +51,7 @@ class KeepRows(Extra):
 
     def __init__(self, model: FewShotRCNN, classes: Sequence[str]) -> None:
         super().__init__()
-        self.classes = [name if name in classes else f"\0{name}" for name in model.classes]
+        self.classes = [name if name in classes else "" for name in model.classes]  # no class is named ""
         predictor = model.roi_heads.box_predictor
         self.start = {
             PREDICTOR + name: value.detach().clone() for name, value in predictor.named_parameters()

@@ -11,7 +11,7 @@ from fsod_aug.data.dataset import Dataset
 from fsod_aug.detector.checkpoint import Checkpoint
 from fsod_aug.detector.contrastive import Contrast
 from fsod_aug.detector.distillation import Distillation
-from fsod_aug.detector.extras import Extra, KeepRows
+from fsod_aug.detector.extras import Extra
 from fsod_aug.detector.model import FewShotRCNN, Parts
 from fsod_aug.detector.pretrained import from_imagenet
 from fsod_aug.detector.schedule import Schedule
@@ -102,8 +102,3 @@ class Trainer:
         records = records_of(shots, novel, schedule.merge_shots)
         self.fit("novel", alone, schedule, schedule.length(len(records)), records)
         copy_rows(model, alone.state_dict(), novel, background=False)
-
-
-def only_new_rows(model: FewShotRCNN, novel: Sequence[str]) -> list[Extra]:
-    """For a detector whose own classes have no labels to keep them alive."""
-    return [KeepRows(model, [name for name in model.classes if name not in novel])]

@@ -57,6 +57,7 @@ class FewShotRCNN(GeneralizedRCNN):
     classes: list[str]
     parts: Parts
     dropout = 0.0
+    bin_step = 1
 
     @classmethod
     def build(cls, cfg: CfgNode, classes: Sequence[str], parts: Parts) -> "FewShotRCNN":
@@ -76,6 +77,10 @@ class FewShotRCNN(GeneralizedRCNN):
             shapes = model.backbone.output_shape()
             model.affine_rpn = layers.DecoupledAffine(shapes[cfg.MODEL.RPN.IN_FEATURES[0]].channels)
             model.affine_rcnn = layers.DecoupledAffine(shapes[cfg.MODEL.ROI_HEADS.IN_FEATURES[0]].channels)
+        if hasattr(heads, "res5") and cfg.MODEL.RESNETS.STRIDE_IN_1X1:
+            # res5 opens with 1x1 convolutions of stride 2, so three quarters of the bins are never read.
+            model.bin_step = 2
+            heads.res5[0].conv1.stride = heads.res5[0].shortcut.stride = (1, 1)
         layers.accelerate(model)
         model.proposal_generator.rpn_head.register_forward_hook(_in_fp32)
         return model
@@ -119,14 +124,14 @@ class FewShotRCNN(GeneralizedRCNN):
         levels = [features[name] for name in heads.in_features]
         first = pooler.level_poolers[0]
         if levels[0].is_cuda or not (isinstance(first, ROIAlign) and first.aligned):
-            return pooler([maps.float() for maps in levels], boxes)
+            return pooler([maps.float() for maps in levels], boxes)[..., :: self.bin_step, :: self.bin_step]
         xyxy = torch.cat([each.tensor for each in boxes])
         image = torch.from_numpy(np.repeat(np.arange(len(boxes)), [len(each) for each in boxes]))
         level = assign_boxes_to_levels(
             boxes, pooler.min_level, pooler.max_level, pooler.canonical_box_size, pooler.canonical_level
         )
         scales = [each.spatial_scale for each in pooler.level_poolers]
-        return roi_align(levels, scales, xyxy, image, level, pooler.output_size[0], first.sampling_ratio)
+        return roi_align(levels, scales, xyxy, image, level, pooler.output_size[0], first.sampling_ratio, self.bin_step)
 
     def head_steps(self) -> list[nn.Module]:
         """From pooled regions to one vector each.

@@ -5,7 +5,7 @@ losses and gradients without a backward pass over whole feature maps.
 """
 
 import torch
-from detectron2.modeling.proposal_generator import RPN
+from detectron2.modeling.proposal_generator import RPN, StandardRPNHead
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from fsod_aug.detector.views import in_doubt, targets_of
 
 
-def _hidden_at(head: nn.Module, levels: list[Tensor], places: Tensor) -> Tensor:
+def _hidden_at(head: StandardRPNHead, levels: list[Tensor], places: Tensor) -> Tensor:
     """The head's hidden layer at some places, which are numbered across the levels."""
     if not isinstance(head.conv, nn.Conv2d):  # a stack of convolutions sees further than 3x3
         return torch.cat([head.conv(maps)[0].flatten(1).T for maps in levels])[places]

@@ -73,7 +73,7 @@ def resolve(
             case[key] in wanted if isinstance(wanted, list) else case[key] == wanted for key, wanted in when
         ):
             values |= {key: value for key, value in rule.items() if key != "when"}
-    values |= {key: value for key, value in overrides.items() if value is not None}
+    values |= overrides
     for key, value in values.items():
         if isinstance(value, Mapping):
             if case["shots"] not in value:

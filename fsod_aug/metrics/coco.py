@@ -31,5 +31,5 @@ def coco_precision(truth: Dataset, found: Boxes) -> Array:
     evaluation = hotcoco.COCOeval(labels, labels.load_res(rows), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
-    precision = np.asarray(evaluation.eval["precision"])[..., -1]  # at 100 detections an image
+    precision = np.asarray((evaluation.eval or {})["precision"])[..., -1]  # at 100 detections an image
     return np.where(precision < 0, np.nan, precision)

@@ -47,7 +47,7 @@ def voc_precision(truth: Boxes, found: Boxes, classes: int, recalls: Array = REC
     ignored = truth.difficult | truth.crowd
     on_ignored = np.append(ignored, False)[match]
     precision = np.full((len(IOUS), len(recalls), classes), np.nan)
-    for label, positives in enumerate(np.bincount(truth.label[~ignored], minlength=classes)):
+    for label, positives in enumerate(np.bincount(truth.label[~ignored], minlength=classes).tolist()):
         if not positives:
             continue
         rows = np.flatnonzero(found.label == label)

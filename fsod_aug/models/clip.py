@@ -13,19 +13,17 @@ from fsod_aug.data import images
 from fsod_aug.data.classes import spoken
 from fsod_aug.data.dataset import Boxes, Picture
 from fsod_aug.data.geometry import Array
-from fsod_aug.models.crops import BATCH, Loader, encode_boxes, normalised, square_crop
+from fsod_aug.models.crops import BATCH, CropEncoder, Loader, encode_boxes, normalised, square_crop
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import cached, fetching
 
 
-class ImageText(Protocol):
+class ImageText(CropEncoder, Protocol):
     """Unit-length features of crops and of sentences, in one space."""
 
     logit_scale: float
 
     def encode_texts(self, texts: Sequence[str]) -> Array: ...
-
-    def encode_boxes(self, pictures: Sequence[Picture], boxes: Boxes, margin: float = 0.0) -> Array: ...
 
 
 def prompts(names: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Running an image encoder on many boxes, with each image decoded once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,6 +17,13 @@ from fsod_aug.runtime.threads import chunks, infer
 BATCH = {"cpu": 16, "cuda": 256}
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Loader = Callable[[Picture], Image.Image]
+
+
+class CropEncoder(Protocol):
+    def encode_boxes(
+        self, pictures: Sequence[Picture], boxes: Boxes, margin: float = 0.0, load: Loader = images.load
+    ) -> Array:
+        """A unit-length row for each box."""
 
 
 def square_crop(image: Image.Image, xyxy: Array, side: int, margin: float = 0.0) -> Image.Image:

@@ -114,7 +114,7 @@ def detected(
     With `weak`, also those below the detector's own threshold, which `info` keeps.
     """
     name = f"{purpose}-{model}" + "-weak" * weak
-    inputs = [detectors.model_inputs(job, model), job.pixels(dataset.images)]
+    inputs: list[Any] = [detectors.model_inputs(job, model), job.pixels(dataset.images)]
     title = f"detect: {model} model on {len(dataset.images)} {purpose} images"
     columns = job.cached(name, inputs, partial(_detect, job, model, dataset, weak), title, shared=True)
     classes, info = numbered(columns.pop("classes").tolist()), {"threshold": float(columns.pop("threshold"))}

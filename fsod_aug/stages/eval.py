@@ -78,27 +78,25 @@ def _setting(job: Job, model: str) -> dict[str, Any]:
     return setting
 
 
-def _current_model(job: Job) -> str:
-    model, trainings = detectors.final_model(job), detectors.trainings(job)
-    for stage in trainings[: trainings.index(model) + 1] if model in trainings else ():
-        if not job.folder.is_valid(train.step(job, stage)):
-            raise UserError(
-                f"{job.folder / f'model_{stage}.pth'}: trained on other data or settings than these. "
-                "Run `train` again, or score it as detector.weights with another out=."
-            )
-    return model
+def _settle_rescoring(job: Job) -> None:
+    """A recipe's rescoring applies where it can, and to a file of detections only when asked for."""
+    config, asked = job.config, "rescore" in job.given
+    if config.rescore == "fuse" and asked:
+        job.file("shots.json")
+    unasked_file = config.detections and not asked and "recipe" not in job.given
+    if unasked_file or (config.rescore == "fuse" and not detections.fuses(job)):
+        config.rescore = "none"
 
 
 def main(job: Job) -> dict[str, Any]:
     config, test = job.config, job.test
     if not job.has("shots.json"):
         test.labels(job.novel)
-    if config.rescore == "fuse" and not job.has("shots.json"):
-        config.rescore = "none"  # the default recipe's, but there are no shots to check the evidence on
+    _settle_rescoring(job)
     if config.detections:
         model, raw, ratios = "file", read_results(Path(config.detections), test), {}
     else:
-        model = _current_model(job)
+        model = train.valid_model(job)
         raw, ratios = (
             detections.detected(job, model, test, "test", weak=detections.fuses(job)),
             _fp_ratios(job, model),

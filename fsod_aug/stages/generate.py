@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fsod_aug.data import images
 from fsod_aug.data.classes import spoken
@@ -14,6 +14,9 @@ from fsod_aug.data.files import atomic, digest, path_safe
 from fsod_aug.runtime.progress import progress
 from fsod_aug.stages.folder import Step
 from fsod_aug.stages.job import Job
+
+if TYPE_CHECKING:
+    from fsod_aug.models.generator import TextToImage
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,9 @@ def from_folder(folder: Path, novel: list[str]) -> list[Picture]:
     return pictures
 
 
-def _generate_class(job: Job, work: Path, name: str, generator: Callable[[], Any], bar: Any) -> list[Picture]:
+def _generate_class(
+    job: Job, work: Path, name: str, generator: Callable[[], "TextToImage"], bar: Any
+) -> list[Picture]:
     """Picture n always has the same prompt and seed, and those on disk are not made again."""
     from fsod_aug.models.generator import prompt
 

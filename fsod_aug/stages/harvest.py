@@ -18,7 +18,7 @@ from fsod_aug.stages.opinions import Opinions
 log = logging.getLogger(__name__)
 
 
-def _known(job: Job) -> Dataset:
+def searched(job: Job) -> Dataset:
     """The images to search, with every label that the run may see.
 
     First come the novel shots' own images, then the user's unlabelled ones, then base images.
@@ -66,7 +66,7 @@ def _write(
 
 
 def _round(job: Job, model: str, earlier: str | None, name: str) -> None:
-    known, opinions, settings = _known(job), Opinions(job, earlier), job.config.harvest
+    known, opinions, settings = searched(job), Opinions(job, earlier), job.config.harvest
     found = detections.detected(job, model, known, "harvest", weak=True, calibrated=False)
     found = found.with_categories(known.categories)
     places = harvesting.unexplained(

@@ -23,7 +23,7 @@ from fsod_aug.runtime import processes
 from fsod_aug.stages.folder import PRIVATE, RunFolder, Step
 
 if TYPE_CHECKING:
-    from fsod_aug.models.clip import Clip
+    from fsod_aug.models.clip import ImageText
     from fsod_aug.models.dino import Dino
     from fsod_aug.runtime.device import Compute
 
@@ -45,8 +45,9 @@ def optional_path(value: str | None) -> Path | None:
 
 
 class Job:
-    def __init__(self, config: Config, keys: dict[str, Any] | None = None) -> None:
-        self.config, self.keys = config, keys
+    def __init__(self, config: Config, keys: dict[str, Any] | None, given: set[str]) -> None:
+        """`keys` are stored in the run folder; `given` are the names that this command itself set."""
+        self.config, self.keys, self.given = config, keys, given
         self.folder = RunFolder(Path(config.out).expanduser(), optional_path(config.reuse))
         self._read: dict[str, tuple[tuple[int, int], Dataset]] = {}
 
@@ -176,7 +177,7 @@ class Job:
         return Compute.choose(self.config.device, self.config.precision)
 
     @property
-    def clip(self) -> Clip:
+    def clip(self) -> ImageText:
         from fsod_aug.models.clip import load_clip
 
         return load_clip(self.config.clip.model, self.config.clip.pretrained, self.compute)

@@ -23,7 +23,7 @@ from fsod_aug.runtime.progress import progress
 from fsod_aug.stages.job import Job
 
 if TYPE_CHECKING:
-    from fsod_aug.models.crops import Loader
+    from fsod_aug.models.crops import CropEncoder, Loader
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ SCENERY = ("wall", "floor", "road", "sky", "grass", "tree", "water", "building")
 
 def features(job: Job, boxes: Dataset, load: Loader = images.load) -> dict[str, Array]:
     """In half precision, as the cache keeps them."""
-    encoders = {"clip": job.clip, "dino": job.dino}
+    encoders: dict[str, CropEncoder] = {"clip": job.clip, "dino": job.dino}
     return {
         n: e.encode_boxes(boxes.images, boxes.boxes, MARGIN, load).astype(np.float16)
         for n, e in encoders.items()

@@ -142,27 +142,8 @@ def _from_pictures(job: Job) -> Iterator[Composite]:
         yield Composite(background, notes, partial(_crop_paste, background, instance, style, mask))
 
 
-def _from_harvest(job: Job) -> Iterator[Composite]:
-    """The shots and the surest harvested instances, on images where the harvest saw nothing novel."""
-    paste, harvested, count = job.config.paste, job.read("harvested.json"), job.config.harvest.composites
-    style, boxes = Style(paste.ratio, paste.ratio_of, paste.candidates, paste.augment), harvested.boxes
-    clean = np.setdiff1d(np.arange(len(harvested.images)), boxes.image[harvested.is_of(job.novel)])
-    for name in job.novel if len(clean) else ():
-        rows = np.flatnonzero(harvested.is_of([name]) & ~boxes.crowd)
-        rows = rows[np.argsort(-np.nan_to_num(boxes.score[rows], nan=2), kind="stable")]
-        for row, image in zip(
-            np.resize(rows, count), seeded(job.config.seed, "clean", name).choice(clean, count), strict=True
-        ):
-            background = _source(harvested, image)
-            instance = Source(harvested.images[boxes.image[row]], boxes[[row]], NO_BOXES)
-            notes = {"class": name, "instance": instance.picture.file_name}
-            yield Composite(background, notes, partial(_crop_paste, background, instance, style, None))
-
-
 def _make(job: Job, work: Path) -> None:
-    composites = (
-        list(_from_harvest(job)) if "harvest" in job.plan else [*_from_shots(job), *_from_pictures(job)]
-    )
+    composites = [*_from_shots(job), *_from_pictures(job)]
     uses: Counter[str] = Counter()
     names = []
     for (
@@ -196,12 +177,7 @@ def _make(job: Job, work: Path) -> None:
 
 def main(job: Job) -> None:
     config = job.config
-    source = (
-        [job.with_pixels("harvested.json"), config.harvest]
-        if "harvest" in job.plan
-        else job.with_pixels("selected.json")
-    )
-    inputs = [config.seed, config.paste, source, job.with_pixels("shots.json")]
+    inputs = [config.seed, config.paste, job.with_pixels("selected.json"), job.with_pixels("shots.json")]
     inputs += (
         [config.synthetic, job.with_pixels("base.json")]
         if "generate" in job.plan

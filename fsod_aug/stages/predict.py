@@ -14,7 +14,7 @@ from fsod_aug.data.results import write_results
 from fsod_aug.report.drawing import draw_boxes
 from fsod_aug.runtime import processes
 from fsod_aug.runtime.threads import prefetch
-from fsod_aug.stages import detections, preflight
+from fsod_aug.stages import detections, preflight, train
 from fsod_aug.stages.folder import Step
 from fsod_aug.stages.job import Job, labels_digest
 
@@ -48,6 +48,8 @@ def main(job: Job) -> Dataset:
         raise UserError(f"{config.images}: holds only pictures that `predict` drew.")
     for fault in preflight.bad_images(pictures):
         raise fault
+    if "detector.weights" in job.given:
+        train.valid_model(job)
     found = _with_users_ids(job, detections.Pipeline(job)(pictures))
     shown, names = found.where(found.boxes.score >= config.draw_above), _drawn_names(pictures)
 

@@ -4,24 +4,44 @@ import logging
 from importlib import import_module
 from typing import Any
 
+from fsod_aug.data.dataset import Picture
 from fsod_aug.data.errors import UserError
-from fsod_aug.stages import detections, detectors, eval, preflight, split, train
+from fsod_aug.stages import detections, detectors, eval, harvest, preflight, split, train
 from fsod_aug.stages.folder import Step
 from fsod_aug.stages.job import Job
+from fsod_aug.stages.schedules import schedule_for
 
 log = logging.getLogger(__name__)
 
 
 def _check_models(job: Job) -> None:
     """Load what later stages need now, so that a missing download does not stop a run halfway."""
-    config = job.config
-    needs_clip = (
-        config.rescore != "none" or "generate" in job.plan or ("mine" in job.plan and config.screen != "none")
-    )
-    if needs_clip:
-        job.folder.ensure(Step("check-clip", config.clip, lambda _: job.clip and None))
+    config, plan = job.config, job.plan
+    weighs = config.rescore == "fuse" or "harvest" in plan
+    needed = {
+        "clip": weighs
+        or config.rescore == "filter"
+        or "generate" in plan
+        or ("mine" in plan and config.screen != "none"),
+        "dino": weighs or ("generate" in plan and config.synthetic.saliency == "dino"),
+    }
+
+    def load(_: object) -> None:
+        for name in filter(needed.get, needed):
+            getattr(job, name)
+
+    job.folder.ensure(Step("check-models", [needed, config.clip], load))
     if pcb := detections.calibration(job):
         pcb.ensure()
+
+
+def _images_to_search(job: Job) -> list[Picture]:
+    config, plan, pool = job.config, job.plan, job.backgrounds().images
+    if "harvest" in plan:
+        return harvest.searched(job).images
+    if "generate" in plan or ("mine" in plan and config.mine.scan == "all"):
+        return pool
+    return pool[: config.mine.cap] if "mine" in plan else []
 
 
 def main(job: Job) -> dict[str, Any] | None:
@@ -40,15 +60,11 @@ def main(job: Job) -> dict[str, Any] | None:
             "There are no base images to paste onto (see data.unlabelled), so this run only fine-tunes."
         )
     trainings = detectors.trainings(job)
-    train.schedule_for(job, "finetune")
+    schedule_for(job, "finetune")  # a setting without a schedule should not wait for base training
     preflight.before_training(job, trainings[0])
-    if "paste" in job.plan:
-        scans_all = config.mine.scan == "all" or "generate" in job.plan
-        preflight.require_images(
-            job, "backgrounds", job.backgrounds().images[: None if scans_all else config.mine.cap]
-        )
+    preflight.require_images(job, "searched", _images_to_search(job))
     _check_models(job)
-    for stage in trainings[:1] * (trainings[0] == "base") + job.plan:
+    for stage in ["base", *job.plan] if "base" in trainings else job.plan:
         if stage in trainings:
             job.folder.ensure(train.step(job, stage))
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fsod_aug.data.dataset import Dataset, seeded
+from fsod_aug.data.dataset import Boxes, Dataset, Picture, seeded
 from fsod_aug.data.errors import UserError, listing
 from fsod_aug.data.geometry import Array
 from fsod_aug.data.images import pictures_in
@@ -33,7 +33,7 @@ def _real_instances(train: Dataset, shots: Array, novel: list[str], count: int, 
     """More novel boxes than the shots, which only the second paper's upper bound (Figure 5) may use."""
     boxes = train.boxes
     free = ~np.isin(boxes.image, boxes.image[shots]) & ~boxes.crowd & ~boxes.difficult
-    items = []
+    items: list[tuple[Picture, Boxes]] = []
     for name, label in zip(novel, train.labels(novel), strict=True):
         rows = seeded(seed, "real", name).permutation(np.flatnonzero(free & (boxes.label == label)))
         firsts = np.sort(np.unique(boxes.image[rows], return_index=True)[1])[:count]

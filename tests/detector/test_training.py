@@ -17,13 +17,15 @@ from fsod_aug.data.formats import read_dataset
 from fsod_aug.data.toy import BASE, NOVEL
 from fsod_aug.detector.checkpoint import Checkpoint
 from fsod_aug.detector.config import read_config
+from fsod_aug.detector.extras import KeepRows
 from fsod_aug.detector.mapper import CropPasteMapper
-from fsod_aug.detector.methods import Trainer, only_new_rows
+from fsod_aug.detector.methods import Trainer
 from fsod_aug.detector.model import FewShotRCNN, Parts
 from fsod_aug.detector.schedule import Schedule
 from fsod_aug.detector.training import Training, seeded_torch
 from fsod_aug.detector.views import Stream, records_of, render
-from fsod_aug.stages import detectors, train
+from fsod_aug.stages import detectors
+from fsod_aug.stages.schedules import schedule_for
 
 CLASSES = BASE + NOVEL
 PARTS = {
@@ -39,7 +41,7 @@ def published(method, benchmark="voc1", shots=3, *more, stage="finetune"):
     job = open_job(
         "run", [f"method={method}", f"benchmark={benchmark}", f"data.shots={shots}", "out=none", *more]
     )
-    return train.schedule_for(job, stage)
+    return schedule_for(job, stage)
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +217,7 @@ def test_a_loss_that_is_not_finite_stops_training(tiny, records):
 def test_guarded_classes_keep_their_rows(tiny, records):
     model = grown(tiny, "fpn", Parts())
     before = model.roi_heads.box_predictor.cls_score.weight.clone()
-    changed(model, Schedule(), records, extras=only_new_rows(model, NOVEL))
+    changed(model, Schedule(), records, extras=[KeepRows(model, BASE)])
     moved = (model.roi_heads.box_predictor.cls_score.weight != before).any(dim=1)
     assert moved.tolist() == [False] * 4 + [True, True, False]
 

@@ -225,3 +225,17 @@ def test_a_sweep_on_submitit_shares_stages(keys, tmp_path):
         assert (tmp_path / name / "model_finetune.pth").samefile(tmp_path / "first/model_finetune.pth")
     cli("table", f"out={tmp_path}")
     assert "| defrcn cnpb paste.augment=flip | measured |" in (tmp_path / "table.md").read_text()
+
+
+def test_best_by_stages_equals_its_run_and_marks_what_it_harvests(keys, stand_ins, tmp_path):
+    keys = [*keys, "recipe=best", "harvest.belief=0.2"]
+    cli("run", *keys, f"out={tmp_path}/whole")
+    for command in ("split", "train", "harvest", "train", "eval"):
+        cli(command, *keys, f"out={tmp_path}/staged")
+    assert contents(tmp_path / "staged") == contents(tmp_path / "whole")
+    added = [box for box in COCO(tmp_path / "whole/harvested.json").anns.values() if "score" in box]
+    assert added and all(box["fsod_aug"]["source"] == "model-labelled" for box in added)
+    fused = read(tmp_path / "whole/metrics.json")
+    cli("eval", "rescore=none", f"out={tmp_path}/whole")
+    alone = read(tmp_path / "whole/metrics.json")
+    assert fused["without_rescoring"]["per_class"] == alone["per_class"] and fused["bAP"] == alone["bAP"]
