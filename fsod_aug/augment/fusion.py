@@ -9,7 +9,7 @@ from fsod_aug.data.dataset import Boxes, Dataset
 from fsod_aug.data.geometry import Array
 
 FLOOR = 0.005  # the weakest detection that counts as support
-REGION_FLOOR = 0.03  # the weakest that is worth a second opinion at test time
+REGION_FLOOR = 0.05  # the weakest that is worth a second opinion at test time
 REGIONS = 8  # an image
 SAME_REGION, SAME_OBJECT = 0.6, 0.45  # IoU
 FROM_ANY_CLASS, FROM_NOVEL_CLASSES = 0.03, 0.3

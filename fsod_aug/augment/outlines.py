@@ -10,7 +10,7 @@ from fsod_aug.data import geometry
 from fsod_aug.data.dataset import Boxes
 from fsod_aug.data.geometry import Array
 
-RIDGE, ROUNDS, LEVEL = 3.0, 3, 0.35
+RIDGE, ROUNDS, LEVEL = 3.0, 3, 0.55  # a lower level inflates boxes, and harvesting compounds that
 CELLS = 4  # of the mask, to a patch's side
 PULL, NEAR = 0.4, 0.2  # how far a box moves towards its outline, if their IoU is at least NEAR
 USELESS, USEFUL = 0.25, 0.45  # mean IoU of outlines with held-out boxes, for no trust and for full

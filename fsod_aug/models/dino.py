@@ -30,6 +30,8 @@ CROP_SIDE = 9 * PATCH
 class Dino:
     def __init__(self, compute: Compute) -> None:
         network = timm_model(MODEL, "HF_HOME", dynamic_img_size=True).requires_grad_(False)
+        for block in network.blocks:  # on a CPU in bf16, two plain products take half the fused kernel's time
+            block.attn.fused_attn &= (compute.device.type, compute.dtype) != ("cpu", torch.bfloat16)
         self.network, self.compute = network.to(compute.device, compute.dtype), compute
 
     def _tokens(self, photos: Sequence[Image.Image]) -> torch.Tensor:

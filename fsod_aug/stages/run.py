@@ -69,7 +69,7 @@ def main(job: Job) -> dict[str, Any] | None:
             job.folder.ensure(train.step(job, stage))
         else:
             import_module(f"fsod_aug.stages.{stage}").main(job)
-    if detections.fuses(job):
+    if detections.fuses(job) and not config.data.test:
         detections.final_opinions(job)  # now, so that `predict` needs nothing outside the run folder
     metrics = eval.main(job) if config.data.test else None
     if config.report.enabled:
