@@ -1,5 +1,6 @@
 """The `fsod-aug` command. It imports nothing heavy until a subcommand needs it."""
 
+import io
 import logging
 import os
 import sys
@@ -40,6 +41,8 @@ def speak_plainly() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name may not fit the terminal's encoding
     logging.getLogger().handlers = [logging.NullHandler()]
     ours = logging.getLogger("fsod_aug")
     ours.handlers = [logging.StreamHandler(sys.stdout)]

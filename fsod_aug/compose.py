@@ -24,6 +24,7 @@ PACKAGE = "fsod_aug.configs"
 GROUPS = ("method", "recipe", "benchmark", "generator")
 KEYS = {key: rules for key, _, rules in leaves(Config())}
 STORED = Path(".fsod-aug/keys.json")
+BUILT_IN_NAMES = ("coco", "voc", "dino", "none", "demo")  # even if the working folder has such an entry
 NEVER_STORED = ("out", "stage", "detections", "images", "reuse", "device", "hydra", "export", "table")
 
 ConfigStore.instance().store(name="schema", node=Config)
@@ -119,8 +120,8 @@ def storable(overrides: Sequence[str], config: Config) -> dict[str, Any]:
     kept = []
     for override in overrides:
         key = key_of(override)
-        names = key == "detector.classes" and isinstance(values[key], list)
+        rules, value = KEYS.get(key, {}), values.get(key)
+        is_name = rules.get("or_name") and (not isinstance(value, str) or value in BUILT_IN_NAMES)
         if key.replace("/", ".").split(".")[0] not in NEVER_STORED:
-            is_path = KEYS.get(key, {}).get("path") and not names
-            kept.append(f"{key}={quoted(anchored(values[key]))}" if is_path else override)
+            kept.append(f"{key}={quoted(anchored(value))}" if rules.get("path") and not is_name else override)
     return {"format_version": FORMAT_VERSION, "overrides": kept}

@@ -25,8 +25,9 @@ def within(default: Any, low: float, high: float = float("inf")) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 
 
-def path() -> Any:
-    return field(default=None, metadata={"path": True})
+def path(default: str | None = None, *, or_name: bool = False) -> Any:
+    """With `or_name`, a bare word may name something of ours instead."""
+    return field(default=default, metadata={"path": True, "or_name": or_name})
 
 
 def group(kind: type) -> Any:
@@ -56,9 +57,9 @@ class Data:
 
 @dataclass
 class Detector:
-    config: str | None = path()
+    config: str | None = path(or_name=True)
     weights: str | None = path()
-    classes: Any = path()  # a list, "voc", "coco", or a text file
+    classes: Any = path(or_name=True)  # a list, "voc", "coco", or a text file
     pretrained: str | None = path()
 
 
@@ -92,7 +93,7 @@ class Recipe:
 @dataclass
 class Benchmark:
     name: str | None = None
-    root: str = field(default="datasets", metadata={"path": True})
+    root: str = path("datasets")
 
 
 @dataclass
@@ -154,7 +155,7 @@ class Synthetic:
     per_class: int = within(20, 1)
     selector: str = choice(*SELECTORS)
     draw: int = within(0, 0)
-    saliency: str = field(default="dino", metadata={"path": True})
+    saliency: str = path("dino", or_name=True)
     segmentation: str | None = path()
     cutout: str = choice("box", "saliency", "segmentation", "whole")
     ratio: list[float] = within([0.2, 0.5], 0.001, 10)

@@ -54,9 +54,9 @@ def stock_detector(folder, architecture="fpn", classes=4):
 
 
 class Thumbnails:
-    """An image-text encoder that knows nothing: crops by their thumbnails, texts by a hash."""
+    """An encoder that knows nothing: crops by their thumbnails, texts by a hash."""
 
-    logit_scale = 14.0
+    logit_scale = 10.0
 
     def encode_texts(self, texts):
         rows = np.array([np.random.default_rng(zlib.crc32(text.encode())).normal(size=48) for text in texts])
@@ -67,7 +67,8 @@ class Thumbnails:
             square_crop(load(pictures[i]), xyxy, 4, margin)
             for i, xyxy in zip(boxes.image, boxes.xyxy, strict=True)
         ]
-        rows = np.array([np.asarray(crop).ravel() for crop in crops], dtype=float).reshape(-1, 48) - 180.1
+        rows = np.array([np.asarray(crop).ravel() for crop in crops], dtype=float).reshape(-1, 48)
+        rows = np.sin(rows / 8 + np.arange(48))  # so that crops of one ground differ
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     def patches(self, image, count):

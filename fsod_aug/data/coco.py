@@ -40,8 +40,8 @@ class RawAnnotation(msgspec.Struct, gc=False):
     id: RawId | None = None
     area: float | None = None
     score: float | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
     fsod_aug: dict[str, Any] | None = None
 
 
@@ -102,6 +102,8 @@ def _categories(path: Path, raw: RawFile) -> list[Category]:
         or c.supercategory == c.name
         or not any(other.supercategory == c.name for other in raw.categories)
     ]
+    if not all(category.name for category in kept):
+        raise UserError(f"{path}: a category has an empty name.")
     require_unique(path, "class name", [category.name for category in kept])
     return sorted(kept, key=lambda category: id_order(category.id))
 

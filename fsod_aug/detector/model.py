@@ -131,7 +131,9 @@ class FewShotRCNN(GeneralizedRCNN):
             boxes, pooler.min_level, pooler.max_level, pooler.canonical_box_size, pooler.canonical_level
         )
         scales = [each.spatial_scale for each in pooler.level_poolers]
-        return roi_align(levels, scales, xyxy, image, level, pooler.output_size[0], first.sampling_ratio, self.bin_step)
+        return roi_align(
+            levels, scales, xyxy, image, level, pooler.output_size[0], first.sampling_ratio, self.bin_step
+        )
 
     def head_steps(self) -> list[nn.Module]:
         """From pooled regions to one vector each.

@@ -37,17 +37,18 @@ def records_of(dataset: Dataset, classes: Sequence[str], merge: bool = True) -> 
     """Crowds, and boxes of classes that the head lacks, are no targets.
 
     A crowd with a score is a model's doubt: training learns it neither as object nor as background.
+    An image without a target counts only if it came unlabelled and a harvest has searched it.
     """
     data = dataset.with_categories(numbered(classes))
     boxes, doubts = data.boxes, data.where(data.boxes.crowd & ~np.isnan(data.boxes.score))
-    groups = map(data.rows_of, range(len(data.images))) if merge else np.arange(len(boxes))[:, None]
     records = []
-    for rows in (rows[~boxes.crowd[rows]] for rows in groups):
-        if len(rows):
-            image = boxes.image[rows[0]]
-            ignored = doubts.boxes.xyxy[doubts.rows_of(image)]
-            labels = np.append(boxes.label[rows], np.full(len(ignored), IGNORED))
-            records.append(Record(data.images[image], np.vstack([boxes.xyxy[rows], ignored]), labels))
+    for image, picture in enumerate(data.images):
+        rows, ignored = data.rows_of(image), doubts.boxes.xyxy[doubts.rows_of(image)]
+        rows = rows[~boxes.crowd[rows]]
+        for own in [rows] if merge else rows[:, None]:
+            if len(own) or (picture.note("searched")):
+                labels = np.append(boxes.label[own], np.full(len(ignored), IGNORED))
+                records.append(Record(picture, np.vstack([boxes.xyxy[own], ignored]), labels))
     return records
 
 
@@ -79,7 +80,7 @@ class Stream:
         record = self.records[self._epoch[1][place]]
         rng = seeded(self.seed, self.name, "view", position)
         side, flip = int(rng.choice(self.sides)), self.flips and bool(rng.random() < 0.5)
-        window = crop_window(record, rng) if self.crop else None
+        window = crop_window(record, rng) if self.crop and len(record.xyxy) else None
         return View(record, side, flip, window, self.recurs and not self.crop)
 
 

@@ -38,6 +38,16 @@ def novel_boxes(dataset: Dataset, novel: Sequence[str]) -> list[Tile]:
     return _box_tiles(dataset, rows, (dataset.images[image].file_name for image in dataset.boxes.image[rows]))
 
 
+def harvested(dataset: Dataset, novel: Sequence[str], doubtful: bool) -> list[Tile]:
+    """In the order found and not by score, so that the weak ones show too."""
+    boxes = dataset.boxes
+    rows = np.flatnonzero(dataset.is_of(novel) & ~np.isnan(boxes.score) & (boxes.crowd == doubtful))
+    captions = (
+        f"belief {boxes.notes[r]['belief']:.2f}; {dataset.images[boxes.image[r]].file_name}" for r in rows
+    )
+    return _box_tiles(dataset, rows, captions)
+
+
 def _screened(picture_name: str, note: dict | None) -> str:
     return (
         f"CLIP's best novel score {note['clip']:.2f}; {picture_name}"

@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from fsod_aug.data import images
 from fsod_aug.data.coco import write_coco
 from fsod_aug.data.dataset import Boxes, Dataset, Picture
@@ -22,6 +24,9 @@ def training_set(job: Job) -> Dataset:
     """Each image once, with all that the run knows of it: shots, base labels and what the recipe added."""
     base = job.read("base.json").labelled()
     added = [job.read(name) for name in job.additions if job.has(name)]
+    if "harvest" in job.plan and job.has("harvested.json"):  # without the images that it only searched
+        boxes = added[0].boxes
+        added[0] = added[0].take(np.unique(boxes.image[added[0].is_of(job.novel) & ~boxes.crowd]))
     everything = Dataset.join([job.read("shots.json"), *added, base])
     wanted = len(everything.images) - (0 if job.config.export.base else len(base.images))
     merged: dict[Path, tuple[Picture, list[Boxes]]] = {}

@@ -144,7 +144,7 @@ class RunFolder:
             log.info(f"  done in {seconds:.0f} s")
 
     def _skip(self, step: Step) -> bool:
-        if (current := self.is_current(step)) and step.title:
+        if (current := self.is_current(step)) and step.title and step.files:
             log.info(f"{step.title}: up to date, skipped")
         return current
 
@@ -159,7 +159,7 @@ class RunFolder:
                     _link_or_copy(source / name, work / name)
                 if all(digest(work / name) == content for name, content in stamp.files.items()):
                     self._commit(step, key, work)
-                    if step.title:
+                    if step.title and step.files:
                         log.info(f"{step.title}: reused from {source}")
                     return True
             shutil.rmtree(work, ignore_errors=True)

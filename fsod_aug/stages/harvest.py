@@ -45,7 +45,7 @@ def _write(
 ) -> None:
     settings, labels = job.config.harvest, known.labels(job.novel)
     sure, doubtful = harvesting.sort_out(fused, strength, settings.belief, settings.per_class)
-    # An image without labels would teach its base objects as background, so the detector labels those.
+    # An image without labels would teach its base objects as background, so those are marked doubtful.
     is_bare = np.array([bool(picture.note("unlabelled")) for picture in known.images])
     guessed = found.boxes[is_bare[found.boxes.image] & ~found.is_of(job.novel) & (found.boxes.score > 0.3)]
     added = Boxes.join(
@@ -57,7 +57,12 @@ def _write(
     )
     added = added.but(notes=[note | {"source": "model-labelled"} for note in added.notes])
     boxes = Boxes.join([known.boxes[~known.boxes.crowd], added])
-    job.write(work, name, known.with_boxes(boxes[np.argsort(boxes.image, kind="stable")]), novel=job.novel)
+    pictures = [
+        p.but(notes={"unlabelled": True, "searched": True}) if p.note("unlabelled") else p
+        for p in known.images
+    ]
+    harvested = Dataset(pictures, known.categories, boxes[np.argsort(boxes.image, kind="stable")])
+    job.write(work, name, harvested, novel=job.novel)
     counts = np.bincount(sure.label, minlength=len(labels))
     names = listing((f"{name} {count}" for name, count in zip(job.novel, counts, strict=True)), 20)
     log.info(

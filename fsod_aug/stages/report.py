@@ -14,7 +14,15 @@ from fsod_aug.stages.job import Job
 
 log = logging.getLogger(__name__)
 
-FILES = ("shots.json", "mined.json", "selected.json", "pasted.json", "metrics.json", "detections.json")
+FILES = (
+    "shots.json",
+    "harvested.json",
+    "mined.json",
+    "selected.json",
+    "pasted.json",
+    "metrics.json",
+    "detections.json",
+)
 BEFORE = {"base": "Before: the base detector", "finetune": "Before: the first fine-tune"}
 
 
@@ -81,6 +89,12 @@ def _page(job: Job, metrics: dict[str, Any] | None, before: Dataset | None) -> s
     ratios = dict(metrics["fp_ratio"]) if metrics else {}
     if "mine" in job.plan and job.has("mined.json") and (mined := job.read("mined.json").info["fp_ratio"]):
         ratios = {"finetune, while mining": mined} | ratios
+    if "harvest" in job.plan and job.has("harvested.json"):
+        for title, doubtful in (
+            ("Harvested objects (model-labelled)", False),
+            ("Doubtful regions, ignored", True),
+        ):
+            tiles[title] = galleries.harvested(job.read("harvested.json"), job.novel, doubtful)
     if "select" in job.plan and job.has("selected.json"):
         tiles["False positives kept as background"] = galleries.kept(job.read("selected.json"))
         tiles["False positives dropped by the screen"] = galleries.dropped(

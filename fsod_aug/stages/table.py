@@ -11,7 +11,7 @@ from fsod_aug.data.errors import UserError, hint
 from fsod_aug.data.files import read_json, read_yaml, require_known_format
 from fsod_aug.report import tables
 from fsod_aug.stages.detectors import CONFIGS
-from fsod_aug.stages.folder import Step
+from fsod_aug.stages.folder import PRIVATE, Step
 from fsod_aug.stages.job import Job
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def _read_runs(places: list[str]) -> list[dict[str, Any]]:
     ]
     runs = []
     for path in sorted({file for folder in folders for file in folder.rglob("metrics.json")}):
-        metrics = read_json(path)
+        metrics = None if PRIVATE in path.parts else read_json(path)
         if isinstance(metrics, dict) and "setting" in metrics:
             require_known_format(path, metrics["format_version"])
             runs.append(metrics)

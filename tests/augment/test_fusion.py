@@ -17,7 +17,9 @@ WHOLE, PART, APART = [0, 0, 100, 100], [10, 10, 50, 50], [120, 0, 190, 60]
 
 
 def dataset(boxes, images=1):
-    return Dataset([Picture(n, "", f"{n}", 200, 150) for n in range(images)], numbered(["base", "a", "b"]), boxes)
+    return Dataset(
+        [Picture(n, "", f"{n}", 200, 150) for n in range(images)], numbered(["base", "a", "b"]), boxes
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -28,7 +30,9 @@ def test_suppression_equals_torchvisions(seed):
 
 
 def test_a_second_opinion_relabels_a_region_and_a_fragment_is_demoted():
-    found = dataset(Boxes.of(0, [1, 2, 1, 1, 0], [WHOLE, WHOLE, PART, APART, APART], score=[0.8, 0.1, 0.5, 0.5, 0.2]))
+    found = dataset(
+        Boxes.of(0, [1, 2, 1, 1, 0], [WHOLE, WHOLE, PART, APART, APART], score=[0.8, 0.1, 0.5, 0.5, 0.2])
+    )
     places = fusion.regions(found, np.array([1, 2]), 0.03)
     assert places.boxes.xyxy.tolist() == [WHOLE, PART, APART]
     fused = fusion.fuse(places, np.array([[0.9, 0], [0.9, 0], [0.9, 0]]), np.ones(2))
@@ -49,10 +53,14 @@ def test_only_evidence_that_tells_the_shots_apart_is_trusted(text, prototypes, s
     labels = np.concatenate([np.repeat(np.arange(4), shots), np.repeat(np.arange(4, 9), 30)])
     clip, dino = features(rng, labels, text), features(rng, labels, prototypes)
     evidence = weigh(np.eye(32)[:9], clip, dino, labels, 4, dino[:0], labels[:0])
-    assert evidence.text_trust.mean() == pytest.approx(text, abs=0.15)
-    assert evidence.prototype_trust.mean() == pytest.approx(0.5 if shots == 1 else prototypes, abs=0.15)
+    assert evidence.text_trust.mean() == pytest.approx(float(text), abs=0.15)
+    assert evidence.prototype_trust.mean() == pytest.approx(
+        0.5 if shots == 1 else float(prototypes), abs=0.15
+    )
     new = np.arange(4)
-    assert evidence.belief(features(rng, new, text), features(rng, new, prototypes)).argmax(axis=1).tolist() == [0, 1, 2, 3]
+    assert evidence.belief(features(rng, new, text), features(rng, new, prototypes)).argmax(
+        axis=1
+    ).tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("touching", [False, True])
@@ -86,5 +94,7 @@ def test_training_ignores_doubt_and_balances_the_classes():
     records = records_of(dataset(boxes, 4), ["base", "a", "b"])
     assert (records[0].label.tolist(), records[0].xyxy.tolist()) == ([0, -1], [WHOLE, APART])
     assert [record.picture.id for record in balanced(records, [1, 2])] == [1, 2, 3, 3]
-    labels = Instances((150, 200), gt_boxes=TorchBoxes(torch.tensor(records[0].xyxy)), gt_classes=torch.tensor([0, -1]))
+    labels = Instances(
+        (150, 200), gt_boxes=TorchBoxes(torch.tensor(records[0].xyxy)), gt_classes=torch.tensor([0, -1])
+    )
     assert in_doubt(TorchBoxes(torch.tensor([WHOLE, PART, APART])), labels).tolist() == [False, False, True]

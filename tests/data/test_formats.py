@@ -76,13 +76,14 @@ def load(tmp_path, text):
         lambda text: text,
         lambda text: "\ufeff" + text,
         lambda text: re.sub(r"(?<=[ \[])([\d.]+)(?=[,\]}])", r'"\1"', text),
+        lambda text: text.replace('"bbox"', '"iscrowd": 0.0, "bbox"').replace(": 7", ": 7.0"),
         lambda text: text.replace(": 7", ': "seven"'),
         lambda text: text.replace("sub/", "sub\\\\"),
         lambda text: text.replace(
             '"cat"}', '"cat", "supercategory": "dog"}, {"id": 0, "name": "pets"}'
         ).replace('"supercategory": "dog"', '"supercategory": "pets"'),
     ],
-    ids=["bare", "bom", "numbers as text", "text ids", "backslashes", "roboflow parent"],
+    ids=["bare", "bom", "numbers as text", "floats", "text ids", "backslashes", "roboflow parent"],
 )
 def test_coco_as_users_save_it(tmp_path, coco, change):
     dataset = load(tmp_path, change(json.dumps(coco)))

@@ -54,8 +54,8 @@ def test_without_same_category(run_copy):
 
 
 def test_without_removal_and_the_papers_screen(run_copy):
-    assert redo(run_copy)[0].info["rejected"]
-    selected, _ = redo(run_copy, "screen=none")
+    assert redo(run_copy, "select.per_class=15")[0].info["rejected"]
+    selected, _ = redo(run_copy, "screen=none", "select.per_class=15")
     assert not selected.info["rejected"] and not any(selected.boxes.notes)
     selected, _ = redo(run_copy, "screen=paper")  # of two novel names, one always has more than half
     assert not len(selected.boxes)

@@ -42,6 +42,7 @@ def hostile(keys, toy, stand_ins, tmp_path_factory):
         *keys,
         *data,
         f"data.novel={novel}",
+        "select.per_class=15",
         "report.enabled=true",
         "label='=1+1|<b>_%'",
         f"out={folder}/run",
