@@ -9,3 +9,5 @@
   rpn_gradient: 1.0
 - when: {harvested: interim, schedule: auto}
   steps: 300
+- when: {harvested: augmented, schedule: auto}
+  pull_back: 0.5

@@ -27,6 +27,7 @@ class Schedule:
     weight_decay: float = 1e-4
     bias_decay: float = 1e-4
     clip: float = 0.0  # largest gradient norm; 0 for none
+    pull_back: float = 0.0  # the share of their change that the detector's old weights give up at the end
     trainable: list[str] = field(default_factory=lambda: ["predictor"])
     merge_shots: bool = True  # off: a record a box, as the published VOC loaders make
     crop: bool = False

@@ -69,6 +69,17 @@ def borrow_regressors(model: FewShotRCNN, known: Sequence[str]) -> None:
             by_class[~is_known] = by_class[is_known].mean(dim=0)
 
 
+@torch.no_grad()
+def pull_back(model: FewShotRCNN, start: dict[str, Tensor], share: float, old: Sequence[str]) -> None:
+    """Move the weights part of the way back to where they began, but for the new classes' own rows."""
+    trained = {
+        name: value.clone() for name, value in model.state_dict().items() if name.startswith(PREDICTOR)
+    }
+    for name, parameter in model.named_parameters():
+        parameter.lerp_(start[name].to(parameter), share)
+    copy_rows(model, trained, ["" if name in old else name for name in model.classes], background=False)
+
+
 def _require_fit(base: Checkpoint, model: FewShotRCNN) -> None:
     shared = base.cfg.MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG
     shape = (4 if shared else 4 * base.class_count, model.roi_heads.box_predictor.bbox_pred.in_features)

@@ -12,7 +12,7 @@ from fsod_aug.detector.extras import KeepRows
 from fsod_aug.detector.methods import Trainer
 from fsod_aug.detector.model import FewShotRCNN, Parts
 from fsod_aug.detector.schedule import Schedule
-from fsod_aug.detector.surgery import borrow_regressors
+from fsod_aug.detector.surgery import borrow_regressors, pull_back
 from fsod_aug.detector.views import Record, balanced, records_of
 from fsod_aug.runtime import processes
 from fsod_aug.stages import detectors, schedules
@@ -82,7 +82,15 @@ def _few_shot(job: Job, name: str, trainer: Trainer) -> FewShotRCNN:
         trainer.combine(model, source, shots, novel, schedules.schedule_for(job, "novel"))
     few, many, count = _records(job, name, classes, schedule.merge_shots)
     extras = [KeepRows(model.to(job.compute.device), kept)] if guarded else []
-    return trainer.fit(name, model, schedule, schedule.length(count), few, many, novel, extras)
+    before = (
+        {key: value.clone() for key, value in model.state_dict().items()}
+        if schedule.pull_back and kept
+        else None
+    )
+    trainer.fit(name, model, schedule, schedule.length(count), few, many, novel, extras)
+    if before:
+        pull_back(model, before, schedule.pull_back, kept)
+    return model
 
 
 def fit(job: Job, name: str, work: Path) -> None:

@@ -12,7 +12,7 @@ from fsod_aug.detector.checkpoint import PREDICTOR, Checkpoint
 from fsod_aug.detector.config import read_config
 from fsod_aug.detector.model import Parts
 from fsod_aug.detector.pretrained import from_imagenet
-from fsod_aug.detector.surgery import borrow_regressors, grow
+from fsod_aug.detector.surgery import borrow_regressors, grow, pull_back
 from fsod_aug.stages.detectors import CONFIGS
 
 
@@ -153,3 +153,15 @@ def test_msra_names_reach_a_c4_models_res5(tiny, tmp_path):
     (tmp_path / "msra.pkl").write_bytes(pickle.dumps(blobs, 2))
     with pytest.raises(UserError, match="missing: backbone.res3.0.shortcut.weight"):
         from_imagenet(read_config(config), "ab", Parts(), str(tmp_path / "msra.pkl"))
+
+
+def test_pulling_back_spares_the_new_classes(tiny):
+    config, weights, _ = tiny["fpn"]
+    model = grow(Checkpoint.read(weights, config).named("abcd"), "abcde", Parts())
+    start = {name: value.clone() for name, value in model.state_dict().items()}
+    for parameter in model.parameters():
+        parameter.data += 1
+    pull_back(model, start, 0.25, "abcd")
+    moved = {name: value - start[name] for name, value in model.state_dict().items()}
+    assert moved[f"{PREDICTOR}cls_score.bias"].tolist() == pytest.approx([0.75] * 4 + [1, 0.75])
+    assert moved["roi_heads.box_head.fc2.bias"].tolist() == pytest.approx([0.75] * 32)
