@@ -203,7 +203,10 @@ class Dataset:
     def clipped(self) -> tuple[Dataset, dict[str, int]]:
         """Boxes cut to their images, without those of zero size, and how many were touched."""
         xyxy = geometry.clip(self.boxes.xyxy, self.sizes_wh[self.boxes.image])
-        keep, cut = geometry.has_size(xyxy), (xyxy != self.boxes.xyxy).any(axis=1)
+        keep, cut = (
+            geometry.has_size(xyxy, self.info.get("empty_side", 0)),
+            (xyxy != self.boxes.xyxy).any(axis=1),
+        )
         boxes = replace(self.boxes, xyxy=xyxy, area=np.where(cut, geometry.area(xyxy), self.boxes.area))
         return self.with_boxes(boxes[keep]), {
             "clipped": int((cut & keep).sum()),

@@ -39,8 +39,8 @@ def clip(xyxy: Array, size_wh: ArrayLike) -> Array:
     return xyxy.clip(0, np.tile(size_wh, 2))
 
 
-def has_size(xyxy: Array) -> Array:
-    return (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
+def has_size(xyxy: Array, above: float = 0) -> Array:
+    return (xyxy[:, 2] - xyxy[:, 0] > above) & (xyxy[:, 3] - xyxy[:, 1] > above)
 
 
 def pixel_box(xyxy: ArrayLike, size_wh: tuple[int, int]) -> tuple[int, int, int, int]:

@@ -69,7 +69,8 @@ def _read(source: Path, folder: Path, names: list[str], images: Path | None) -> 
         [row[2] for row in rows],
         difficult=[row[3] for row in rows],
     )
-    return Dataset(pictures, categories, boxes, {"source": str(source), "metric": "voc07"})
+    # A stray click leaves xmin equal to xmax, which is one pixel here.
+    return Dataset(pictures, categories, boxes, {"source": str(source), "metric": "voc07", "empty_side": 1})
 
 
 def _ids(stems: list[str]) -> list[Id]:

@@ -114,7 +114,7 @@ def save(model: FewShotRCNN, path: Path) -> None:
     cfg = model.cfg.clone()
     cfg.MODEL.WEIGHTS = ""
     content = {
-        "model": {name: value.cpu() for name, value in model.state_dict().items()},
+        "model": {name: value.cpu().contiguous() for name, value in model.state_dict().items()},
         "fsod_aug": {"format_version": FORMAT_VERSION, "classes": model.classes, "config": cfg.dump()},
     }
     write_state(path, content)

@@ -1,6 +1,8 @@
 """The few layers that the methods and the fast path add to a stock model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -12,6 +14,7 @@ EPSILON = 1e-5
 
 
 Weights = tuple[Tensor, Tensor | None]
+_SHARED: ContextVar[dict | None] = ContextVar("shared weights", default=None)
 
 
 def _ready(layer: nn.Module, x: Tensor, prepare: Callable[[torch.dtype], Weights]) -> Weights:
@@ -21,11 +24,22 @@ def _ready(layer: nn.Module, x: Tensor, prepare: Callable[[torch.dtype], Weights
     weight = layer.get_parameter("weight")
     if weight.requires_grad:
         layer.__dict__.pop("kept", None)
-        return prepare(dtype)
-    key, kept = (dtype, x.device, x.dim(), weight._version), layer.__dict__.get("kept")
-    if kept is None or kept[0] != key:
-        kept = layer.__dict__["kept"] = key, prepare(dtype)
+        shared, key = _SHARED.get(), (layer, dtype, torch.is_grad_enabled())
+        return prepare(dtype) if shared is None else shared.get(key) or shared.setdefault(key, prepare(dtype))
+    state, kept = (dtype, x.device, x.dim(), weight._version), layer.__dict__.get("kept")
+    if kept is None or kept[0] != state:
+        kept = layer.__dict__["kept"] = state, prepare(dtype)
     return kept[1]
+
+
+@contextmanager
+def one_graph() -> Iterator[None]:
+    """Within this block, which ends in one backward pass, a trained layer prepares its weights once."""
+    token = _SHARED.set({})
+    try:
+        yield
+    finally:
+        _SHARED.reset(token)
 
 
 class FoldedConv2d(Conv2d):

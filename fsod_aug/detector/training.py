@@ -18,6 +18,7 @@ from fsod_aug.detector.checkpoint import write_state
 from fsod_aug.detector.curves import Curves
 from fsod_aug.detector.extras import Extra, Losses, Regions
 from fsod_aug.detector.frozen import Prepared, SplitModel, freeze_all_but, prefixes
+from fsod_aug.detector.layers import one_graph
 from fsod_aug.detector.model import FewShotRCNN
 from fsod_aug.detector.schedule import Schedule
 from fsod_aug.detector.views import Stream, View
@@ -43,7 +44,7 @@ def seeded_torch(seed: int, *purpose: str | int) -> Iterator[None]:
 def configure(model: FewShotRCNN, schedule: Schedule) -> None:
     """Put the schedule's settings on the model's stock components."""
     freeze_all_but(model, schedule.trainable)
-    model.train()
+    model.train().to(memory_format=torch.channels_last)
     model.dropout = schedule.dropout
     heads = model.roi_heads
     heads.batch_size_per_image = schedule.rois or heads.batch_size_per_image
@@ -112,7 +113,7 @@ class Training:
                 yield self.streams[stream][position]
 
     def losses(self, group: list[Prepared]) -> Losses:
-        with self.compute.autocast():
+        with self.compute.autocast(), one_graph():
             rois, vectors, losses = self.split.regions(group)
             prediction = self.model.predict(vectors)
         losses |= self.model.roi_heads.box_predictor.losses((prediction.logits, prediction.deltas), rois)

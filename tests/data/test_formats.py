@@ -194,3 +194,7 @@ def test_detections_with_their_own_ids_are_matched_by_name(tmp_path, coco):
     path.write_text(json.dumps([own["annotations"][0] | {"image_id": 3}]))
     with pytest.raises(UserError, match="image_id 3 is not in the dataset"):
         read_results(path, dataset)
+
+
+def test_bccds_two_stray_clicks_are_dropped_for_training(shared):
+    assert read_dataset([shared / "bccd/Annotations"]).clipped()[1]["dropped"] == 2
