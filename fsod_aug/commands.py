@@ -28,6 +28,8 @@ COMMANDS = {
 }
 BEGIN_A_RUN = ("run", "split", "demo", "check", "table")  # the others start from the folder's stored keys
 STORE_KEYS = ("run", "split", "demo", "train")
+# Running one of these by hand, with no recipe chosen, means that the next `train` should use its result.
+IMPLIED_RECIPE = {"mine": "cnpb", "select": "cnpb", "paste": "cnpb", "generate": "synthetic"}
 EXTRAS = {
     "detectron2": "Detectron2 is not installed. `make env` in a clone builds an environment that has it.",
     "onnxruntime": "An ONNX model needs onnxruntime: install the `onnx` extra.",
@@ -61,13 +63,23 @@ def open_job(command: str, overrides: Sequence[str], out: str | None = None) -> 
     if out is not None:
         overrides = compose.merged(overrides, [f"out={compose.quoted(out)}"])
     config = compose.compose(overrides)
-    if command not in BEGIN_A_RUN and (stored := compose.stored_overrides(Path(config.out))):
+    folder = Path(config.out)
+    stored = [] if command in BEGIN_A_RUN else compose.stored_overrides(folder)
+    undecided = (
+        "recipe" not in given | set(map(compose.key_of, stored))
+        and not (folder / "model_augmented.pth").exists()
+    )
+    if decides := undecided and command in IMPLIED_RECIPE:
+        stored.append(f"recipe={IMPLIED_RECIPE[command]}")
+    if stored:
         overrides = compose.merged(stored, overrides)
         config = compose.compose(overrides)
 
     from fsod_aug.stages.job import Job
 
-    return Job(config, compose.storable(overrides, config) if command in STORE_KEYS else None, given)
+    return Job(
+        config, compose.storable(overrides, config) if command in STORE_KEYS or decides else None, given
+    )
 
 
 def execute(command: str, overrides: Sequence[str], out: str | None = None) -> Any:
@@ -78,4 +90,7 @@ def execute(command: str, overrides: Sequence[str], out: str | None = None) -> A
             overrides = [*KEYS, *overrides]
         job = open_job(command, overrides, out)
         with nullcontext() if command == "check" else job.folder.locked():
-            return import_module(f"fsod_aug.stages.{command}").main(job)
+            result = import_module(f"fsod_aug.stages.{command}").main(job)
+            if command in IMPLIED_RECIPE:
+                job.store_keys()
+            return result

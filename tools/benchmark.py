@@ -1,7 +1,6 @@
 """Time fsod-aug beside its baselines, in one run: `python tools/benchmark.py [CASE ...]`.
 
-Each side of each case runs in a fresh process, on the same device and threads. A baseline that
-would take many minutes is timed on a sample and scaled up, and its row says so.
+Each side of each case runs in a fresh process, on the same device and threads.
 """
 
 import argparse
@@ -16,10 +15,9 @@ warnings.simplefilter("ignore")
 
 import data_cases  # noqa: E402
 import network_cases  # noqa: E402
-import pipeline_cases  # noqa: E402
 from harness import Bench, Side, Timing  # noqa: E402
 
-CASES = network_cases.CASES | data_cases.CASES | pipeline_cases.CASES
+CASES = network_cases.CASES | data_cases.CASES
 
 
 def _measured(side: Side, bench: Bench) -> tuple[Timing, float]:

@@ -37,7 +37,9 @@ def test_no_shots_image_is_a_background(finished):
     assert not shots & mined
 
 
-def test_the_stages_one_by_one_give_runs_files(finished, keys, tmp_path, capsys):
+@pytest.mark.parametrize("names_the_recipe", [True, False])
+def test_the_stages_one_by_one_give_runs_files(finished, keys, tmp_path, capsys, names_the_recipe):
+    keys = [key for key in keys if names_the_recipe or key != "recipe=cnpb"]
     for command in ("split", "train", "mine", "select", "paste", "train", "eval"):
         cli(command, *keys, f"out={tmp_path}")
     assert contents(tmp_path) == contents(finished)
