@@ -33,14 +33,24 @@ def precision_at(recalls: Array, hit: Array, positives: int) -> Array:
     return np.append(envelope, 0)[np.searchsorted(hits / positives, recalls)]
 
 
+def _as_printed(values: Array, decimals: int) -> Array:
+    """Detectron2 passes detections through text, and NumPy rounds near a half differently from printing."""
+    rounded = values.round(decimals)
+    halves = np.abs(values * 10**decimals % 1 - 0.5) < 1e-6
+    rounded[halves] = [round(value, decimals) for value in values[halves].tolist()]
+    return rounded
+
+
 def voc_precision(truth: Boxes, found: Boxes, classes: int, recalls: Array = RECALLS) -> Array:
     """Precision by (IoU threshold, recall, class); NaN for a class with nothing to find.
 
     VOC's inclusive corners and its "+ 1" in each width cancel against our corners, which count from 0.
     """
+    from_one = np.array([1, 1, 0, 0])
+    xyxy, scores = _as_printed(found.xyxy + from_one, 1) - from_one, _as_printed(found.score, 3)
     match, overlap = best_match(
         found.image * classes + found.label,
-        found.xyxy.round(1),
+        xyxy,
         truth.image * classes + truth.label,
         truth.xyxy,
     )
@@ -51,7 +61,7 @@ def voc_precision(truth: Boxes, found: Boxes, classes: int, recalls: Array = REC
         if not positives:
             continue
         rows = np.flatnonzero(found.label == label)
-        rows = rows[np.argsort(-found.score[rows].round(3))]  # Detectron2's rounding and its unstable sort
+        rows = rows[np.argsort(-scores[rows])]  # unstable, as Detectron2's is
         for level, threshold in enumerate(IOUS):
             close = overlap[rows] > threshold
             counted = ~(close & on_ignored[rows])

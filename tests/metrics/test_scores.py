@@ -57,7 +57,7 @@ def assert_detectron2_agrees(truth, found, xml, tmp_path, thresholds):
             assert ours[name][key] == pytest.approx(100 * theirs, abs=0.05)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_data_scores_as_the_reference_code_does(tmp_path, seed):
     rng = np.random.default_rng(seed)
     truth = random_dataset(rng)

@@ -152,8 +152,8 @@ def test_add_crop_and_g(synthetic):
 
 
 def test_selectors_pick_differently(synthetic):
-    picks = [frozenset(homes(synthetic(f"synthetic.selector={name}")[0])) for name in SELECTORS]
-    picks.append(frozenset(homes(synthetic("synthetic.selector=random", "synthetic.draw=1")[0])))
+    picks = [tuple(homes(synthetic(f"synthetic.selector={name}")[0])) for name in SELECTORS]
+    picks.append(tuple(homes(synthetic("synthetic.selector=random", "synthetic.draw=1")[0])))
     assert len(set(picks)) == 9 and {len(pick) for pick in picks} == {6}
 
 
