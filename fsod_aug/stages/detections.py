@@ -160,7 +160,8 @@ class Rescorer:
             labels = found.labels(novel)
             fused = self.opinions.fuse(found, fusion.regions(found, labels, fusion.REGION_FLOOR), name, load)
             base = without_weak(job, found.where(~found.is_of(novel))).boxes
-            boxes = Boxes.join([base, fused.but(label=labels[fused.label], notes=None)])
+            score = np.sqrt(fused.score).round(6)  # the same ranking, with right and wrong parting near 0.5
+            boxes = Boxes.join([base, fused.but(label=labels[fused.label], score=score, notes=None)])
             return found.with_boxes(boxes[np.lexsort((-boxes.score, boxes.image))])
         if job.config.rescore != "filter":
             return found
