@@ -181,7 +181,7 @@ def _our_pcb(bench: Bench) -> Timing:
 def _distance_from_the_limit(bench: Bench) -> Timing:
     """Arithmetic a second in two networks, against a large matrix product's."""
     compute = Compute.choose(bench.device)
-    side = 2048 if compute.device.type == "cpu" else 8192
+    side = 1536 if compute.device.type == "cpu" else 8192
     matrix = torch.randn(side, side, device=compute.device, dtype=compute.dtype)
     model = Detector(
         Checkpoint.read(bench.detector["weights"], bench.detector["config"]).model(), compute
@@ -191,7 +191,7 @@ def _distance_from_the_limit(bench: Bench) -> Timing:
     crops = torch.randn(16, 3, 224, 224, device=compute.device, dtype=compute.dtype)
     rates = {}
     for name, work in {
-        "limit": lambda: matrix @ matrix,
+        "limit": lambda: torch.nn.functional.linear(matrix, matrix),
         "backbone": lambda: model.backbone(batch),
         "CLIP": lambda: clip(crops),
     }.items():
