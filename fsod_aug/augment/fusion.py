@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fsod_aug.data import geometry
-from fsod_aug.data.dataset import Boxes, Dataset
+from fsod_aug.data.dataset import Boxes, Dataset, groups
 from fsod_aug.data.geometry import Array
 
 FLOOR = 0.005  # the weakest detection that counts as support
@@ -64,12 +64,6 @@ def nested(xyxy: Array) -> Array:
     """The pairs of boxes of which one lies almost wholly in the other."""
     areas = geometry.area(xyxy)
     return geometry.intersection(xyxy[:, None], xyxy) > FRAGMENT_INSIDE * np.minimum(areas[:, None], areas)
-
-
-def groups(keys: Array) -> list[Array]:
-    """The rows of each key."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def fuse(places: Regions, belief: Array, strength: Array) -> Boxes:

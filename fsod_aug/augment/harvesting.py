@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fsod_aug.augment.fusion import Regions, beliefs, groups, nested, suppress
+from fsod_aug.augment.fusion import Regions, beliefs, nested, suppress
 from fsod_aug.data import geometry
-from fsod_aug.data.dataset import Boxes, Dataset
+from fsod_aug.data.dataset import Boxes, Dataset, groups
 from fsod_aug.data.geometry import Array
 
 LABELLED = 0.6  # IoU with a known box at which a region is that object

@@ -214,6 +214,12 @@ class Dataset:
         }
 
 
+def groups(keys: Array) -> list[Array]:
+    """The rows of each key."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
 def stem_of(file_name: str) -> str:
     """The name without folders or extension, whichever slash the path uses."""
     name = file_name.replace("\\", "/").rpartition("/")[2]

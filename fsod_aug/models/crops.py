@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from fsod_aug.data import geometry, images
-from fsod_aug.data.dataset import Boxes, Picture
+from fsod_aug.data.dataset import Boxes, Picture, groups
 from fsod_aug.data.geometry import Array
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.progress import progress
@@ -52,11 +52,11 @@ def encode_boxes(
     load: Loader = images.load,
 ) -> Array:
     """One unit-length row for each of at least one box."""
-    order = np.argsort(boxes.image, kind="stable")
+    by_image = groups(boxes.image)
 
     def jobs() -> Iterator[list[int]]:
         job: list[int] = []
-        for rows in np.split(order, np.flatnonzero(np.diff(boxes.image[order])) + 1):
+        for rows in by_image:
             job += rows.tolist()
             if len(job) >= batch * 0.75:
                 yield job
@@ -78,4 +78,4 @@ def encode_boxes(
 
     work = list(jobs())
     features = np.concatenate(list(progress(infer(run, work), title, len(work), unit="batch")))
-    return features[np.argsort(order)]
+    return features[np.argsort(np.concatenate(by_image))]

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from fsod_aug.data import images
-from fsod_aug.data.dataset import Boxes, Picture
+from fsod_aug.data.dataset import Boxes, Picture, groups
 from fsod_aug.data.geometry import Array
 from fsod_aug.models.crops import IMAGENET_MEAN, IMAGENET_STD, Loader, normalised
 from fsod_aug.runtime.device import Compute
@@ -58,9 +58,7 @@ class RegionClassifier:
     def encode_boxes(self, pictures: Sequence[Picture], boxes: Boxes, load: Loader = images.load) -> Array:
         """Only images that have a box are read."""
         order = np.argsort(boxes.image, kind="stable")
-        jobs = [
-            rows for rows in np.split(order, np.flatnonzero(np.diff(boxes.image[order])) + 1) if len(rows)
-        ]
+        jobs = groups(boxes.image)
         results = infer(
             lambda rows: self._logits(load(pictures[boxes.image[rows[0]]]), boxes.xyxy[rows]), jobs
         )
