@@ -3,32 +3,46 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from fsod_aug.runtime import kernels
+from fsod_aug.runtime.kernels import Activation, Weights
 
 COSINE_SCALE = 20.0
 EPSILON = 1e-5
 
 
-Weights = tuple[Tensor, Tensor | None]
+_KEPT: WeakKeyDictionary[nn.Module, tuple[tuple, Weights]] = WeakKeyDictionary()
 _SHARED: ContextVar[dict | None] = ContextVar("shared weights", default=None)
 
 
-def _ready(layer: nn.Module, x: Tensor, prepare: Callable[[torch.dtype], Weights]) -> Weights:
+def _ready(
+    layer: nn.Module, x: Tensor, prepare: Callable[[torch.dtype], Weights], pack: Callable[[Tensor], Tensor]
+) -> Weights:
     """A layer's weights in the form and precision that it computes with, kept while it is frozen."""
     kind = x.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
     weight = layer.get_parameter("weight")
     if weight.requires_grad:
-        layer.__dict__.pop("kept", None)
-        shared, key = _SHARED.get(), (layer, dtype, torch.is_grad_enabled())
-        return prepare(dtype) if shared is None else shared.get(key) or shared.setdefault(key, prepare(dtype))
-    state, kept = (dtype, x.device, x.dim(), weight._version), layer.__dict__.get("kept")
+        _KEPT.pop(layer, None)
+        shared = _SHARED.get()
+        if shared is None:
+            return prepare(dtype)
+        if (layer, dtype) not in shared:
+            with torch.enable_grad():
+                shared[layer, dtype] = prepare(dtype)
+        return shared[layer, dtype]
+    state, kept = (dtype, x.device, x.dim(), x.requires_grad, weight._version), _KEPT.get(layer)
     if kept is None or kept[0] != state:
-        kept = layer.__dict__["kept"] = state, prepare(dtype)
+        ready, bias = prepare(dtype)
+        kept = _KEPT[layer] = state, (ready if x.requires_grad else pack(ready), bias)
     return kept[1]
 
 
@@ -53,11 +67,25 @@ class FoldedConv2d(Conv2d):
             bias = norm.bias + scale * (-norm.running_mean if bias is None else bias - norm.running_mean)
         return weight.to(dtype, memory_format=torch.channels_last), None if bias is None else bias.to(dtype)
 
+    def forward(self, x: Tensor, then: Activation = "none", plus: Tensor | None = None) -> Tensor:
+        then = "relu" if isinstance(self.activation, nn.ReLU) else then
+        weights = _ready(self, x, self._fold, partial(kernels.pack_filters, conv=self))
+        return kernels.convolve(self, weights, x, then, plus)
+
+
+class FusedBasicBlock(BasicBlock):
     def forward(self, x: Tensor) -> Tensor:
-        x = F.conv2d(x, *_ready(self, x, self._fold), self.stride, self.padding, self.dilation, self.groups)
-        if self.norm is not None and not isinstance(self.norm, FrozenBatchNorm2d):
-            x = self.norm(x)
-        return x if self.activation is None else self.activation(x)
+        return kernels.residual(x, (self.conv1, self.conv2), self.shortcut)
+
+
+class FusedBottleneck(BottleneckBlock):
+    def forward(self, x: Tensor) -> Tensor:
+        return kernels.residual(x, (self.conv1, self.conv2, self.conv3), self.shortcut)
+
+
+class FusedStem(BasicStem):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.max_pool2d(self.conv1(x, "relu"), kernel_size=3, stride=2, padding=1)
 
 
 class RegionLinear(nn.Linear):
@@ -70,16 +98,26 @@ class RegionLinear(nn.Linear):
             weight = self.weight.view(-1, *x.shape[1:]).permute(0, 2, 3, 1) if reorder else self.weight
             return weight.to(dtype).flatten(1), self.bias.to(dtype)
 
-        return F.linear((x.permute(0, 2, 3, 1) if reorder else x).flatten(1), *_ready(self, x, prepare))
+        weights = _ready(self, x, prepare, kernels.pack_matrix)
+        return kernels.linear((x.permute(0, 2, 3, 1) if reorder else x).flatten(1).to(weights[0].dtype), weights)
+
+
+def _folds(conv: Conv2d) -> bool:
+    activation_fits = conv.activation is None or isinstance(conv.activation, nn.ReLU)
+    return activation_fits and (conv.norm is None or isinstance(conv.norm, FrozenBatchNorm2d))
 
 
 def accelerate(model: nn.Module) -> None:
+    """Layers with a group norm or an unusual activation stay as Detectron2 has them."""
     FrozenBatchNorm2d.convert_frozen_batchnorm(model)
+    fused = {BasicBlock: FusedBasicBlock, BottleneckBlock: FusedBottleneck, BasicStem: FusedStem}
     for name, module in model.named_modules():
-        if type(module) is Conv2d:
+        if type(module) is Conv2d and _folds(module):
             module.__class__ = FoldedConv2d
         elif type(module) is nn.Linear and "box_predictor" not in name:
             module.__class__ = RegionLinear
+        elif type(module) in fused and _folds(module.conv1):
+            module.__class__ = fused[type(module)]
 
 
 def _unit(rows: Tensor) -> Tensor:
@@ -111,7 +149,7 @@ class DecoupledAffine(nn.Module):
         self.gradient_scale = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad:
+        if x.requires_grad and self.gradient_scale != 1:
             x = x.detach() + self.gradient_scale * (x - x.detach()) if self.gradient_scale else x.detach()
         return torch.addcmul(self.bias.to(x.dtype), x, self.weight.to(x.dtype))
 

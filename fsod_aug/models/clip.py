@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import open_clip
 import torch
+from open_clip.transformer import QuickGELU, ResidualAttentionBlock, VisionTransformer
 from PIL import Image
 
 from fsod_aug.data import images
@@ -14,6 +15,8 @@ from fsod_aug.data.classes import spoken
 from fsod_aug.data.dataset import Boxes, Picture
 from fsod_aug.data.geometry import Array
 from fsod_aug.models.crops import BATCH, CropEncoder, Loader, encode_boxes, normalised, square_crop
+from fsod_aug.models.transformer import Layer, Layers, scaled
+from fsod_aug.runtime.kernels import Activation
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import cached, fetching
 
@@ -36,6 +39,34 @@ def local_weights(model: str, pretrained: str) -> str | None:
     return cached(repository, "open_clip_model.safetensors") if repository else None
 
 
+def _layer(block: ResidualAttentionBlock, dtype: torch.dtype) -> Layer:
+    """QuickGELU is x·sigmoid(1.702x), which is a swish between two factors."""
+    mlp, attention = block.mlp, block.attn
+    factor = 1.702 if isinstance(mlp.gelu, QuickGELU) else 1.0
+    weights = [
+        (attention.in_proj_weight, attention.in_proj_bias),
+        scaled(attention.out_proj),
+        scaled(mlp.c_fc, factor),
+        (mlp.c_proj.weight / factor, mlp.c_proj.bias),
+    ]
+    activation: Activation = "gelu" if factor == 1 else "swish"
+    return Layer((block.ln_1, block.ln_2), weights, attention.num_heads, activation, dtype)
+
+
+def _is_plain(visual: torch.nn.Module) -> bool:
+    """Whether an image tower is built as OpenAI's transformers are. The others run as open_clip has them."""
+    return (
+        type(visual) is VisionTransformer
+        and (visual.pool_type, visual.attn_pool) == ("tok", None)
+        and all(
+            type(block) is ResidualAttentionBlock
+            and type(block.ls_1) is torch.nn.Identity
+            and (isinstance(block.mlp.gelu, QuickGELU) or block.mlp.gelu.approximate == "none")
+            for block in visual.transformer.resblocks
+        )
+    )
+
+
 class Clip:
     def __init__(self, model: str, pretrained: str, compute: Compute) -> None:
         with fetching(f"CLIP ({model}, {pretrained})", "clip.pretrained"):
@@ -48,7 +79,10 @@ class Clip:
             )
             self.tokenizer = open_clip.get_tokenizer(model)
         self.network.to(compute.device).eval().requires_grad_(False)
-        self.network.visual.to(compute.dtype)
+        if _is_plain(visual := self.network.visual):
+            layers = [_layer(block, compute.dtype) for block in visual.transformer.resblocks]
+            visual.transformer = Layers(layers, first_only=True)
+        visual.to(compute.dtype)
         self.preprocessing = self.network.visual.preprocess_cfg | facts
         self.side = int(np.max(self.network.visual.image_size))
         self.logit_scale = float(self.network.logit_scale.exp())
@@ -59,9 +93,20 @@ class Clip:
     def encode_texts(self, texts: Sequence[str]) -> Array:
         if (key := tuple(texts)) not in self._texts:
             tokens = self.tokenizer(list(texts)).to(self.compute.device)
-            parts = [self.network.encode_text(part, normalize=True) for part in tokens.split(64)]
-            self._texts[key] = torch.cat(parts).cpu().numpy()
+            self._texts[key] = torch.cat([self._encode_tokens(part) for part in tokens.split(64)]).cpu().numpy()
         return self._texts[key]
+
+    def _encode_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Under a causal mask, the padding after a sentence's end cannot change it."""
+        network = self.network
+        if getattr(network, "attn_mask", None) is None or network.text_pool_type != "argmax":
+            return network.encode_text(tokens, normalize=True)
+        end = int(tokens.argmax(dim=1).max()) + 1
+        short = {
+            "positional_embedding": network.positional_embedding[:end],
+            "attn_mask": network.attn_mask[:end, :end],
+        }
+        return torch.func.functional_call(network, short, (None, tokens[:, :end]))[1]
 
     def _encode(self, crops: list[Image.Image]) -> torch.Tensor:
         batch = normalised(crops, self.preprocessing["mean"], self.preprocessing["std"], self.compute)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from fsod_aug.models.crops import (
     normalised,
     square_crop,
 )
+from fsod_aug.models.transformer import Layer, Layers, scaled
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import timm_model
 
@@ -27,12 +29,22 @@ PATCH = 14
 CROP_SIDE = 9 * PATCH
 
 
+def _layer(block: Any, dtype: torch.dtype) -> Layer:
+    attention, mlp = block.attn, block.mlp
+    weights = [
+        scaled(attention.qkv),
+        scaled(attention.proj, block.ls1.gamma),
+        scaled(mlp.fc1),
+        scaled(mlp.fc2, block.ls2.gamma),
+    ]
+    return Layer((block.norm1, block.norm2), weights, attention.num_heads, "gelu", dtype)
+
+
 class Dino:
     def __init__(self, compute: Compute) -> None:
-        network = timm_model(MODEL, "HF_HOME", dynamic_img_size=True).requires_grad_(False)
-        for block in network.blocks:  # on a CPU in bf16, two plain products take half the fused kernel's time
-            block.attn.fused_attn &= (compute.device.type, compute.dtype) != ("cpu", torch.bfloat16)
-        self.network, self.compute = network.to(compute.device, compute.dtype), compute
+        network = timm_model(MODEL, "HF_HOME", dynamic_img_size=True).requires_grad_(False).to(compute.device)
+        network.blocks = Layers([_layer(block, compute.dtype) for block in network.blocks], first_only=False)
+        self.network, self.compute = network.to(compute.dtype), compute
 
     def _tokens(self, photos: Sequence[Image.Image]) -> torch.Tensor:
         return self.network.forward_features(

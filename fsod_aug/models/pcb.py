@@ -1,18 +1,21 @@
 """The ImageNet network behind DeFRCN's prototypical calibration block."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from timm.models.resnet import Bottleneck
 from torch import nn
 
 from fsod_aug.data import images
 from fsod_aug.data.dataset import Boxes, Picture, groups
 from fsod_aug.data.geometry import Array
 from fsod_aug.models.crops import IMAGENET_MEAN, IMAGENET_STD, Loader, normalised
+from fsod_aug.runtime import kernels
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import timm_model
 from fsod_aug.runtime.progress import progress
@@ -31,6 +34,33 @@ def fold_batch_norms(network: nn.Module) -> None:
                 setattr(parent, norm_name, nn.Identity())
 
 
+class _FusedBottleneck(nn.Module):
+    """A plain bottleneck whose norms are folded."""
+
+    def __init__(self, block: Bottleneck) -> None:
+        super().__init__()
+        self.convs = [self._fused(conv) for conv in (block.conv1, block.conv2, block.conv3)]
+        self.shortcut = block.downsample and self._fused(
+            next(part for part in block.downsample if isinstance(part, nn.Conv2d))
+        )
+
+    @staticmethod
+    def _fused(conv: nn.Conv2d) -> partial:
+        return partial(kernels.convolve, conv, (kernels.pack_filters(conv.weight, conv), conv.bias))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return kernels.residual(x, self.convs, self.shortcut)
+
+
+def fuse_bottlenecks(network: nn.Module) -> None:
+    """Blocks with anything more than convolutions and ReLUs stay as timm has them."""
+    plain = (Bottleneck, nn.Sequential, nn.Conv2d, nn.ReLU, nn.Identity)
+    for stage in network.children():
+        for name, block in list(stage.named_children()):
+            if type(block) is Bottleneck and all(type(part) in plain for part in block.modules()):
+                setattr(stage, name, _FusedBottleneck(block))
+
+
 class RegionClassifier:
     """ImageNet logits for boxes, pooled from one pass over each image."""
 
@@ -41,6 +71,7 @@ class RegionClassifier:
         self.classifier = self.network.get_classifier().to(compute.device)
         self.network.reset_classifier(0)
         self.network.to(compute.device, compute.dtype, memory_format=torch.channels_last)
+        fuse_bottlenecks(self.network)
         self.compute = compute
 
     def _logits(self, image: Image.Image, xyxy: Array) -> Array:

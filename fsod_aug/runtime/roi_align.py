@@ -76,4 +76,5 @@ def roi_align(
         mode="sum",
         per_sample_weights=torch.cat(weights).to(table.dtype),
     )
-    return pooled.view(-1, side, side, channels).index_select(0, order.argsort()).permute(0, 3, 1, 2)
+    pooled = pooled.to(levels[0].dtype).view(len(xyxy), -1)
+    return torch.empty_like(pooled).index_copy_(0, order, pooled).view(-1, side, side, channels).permute(0, 3, 1, 2)
