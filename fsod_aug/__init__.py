@@ -1,3 +1,3 @@
 """Teach a Detectron2 detector new classes from a few labelled boxes."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -6,7 +6,7 @@ Keys are those of the command line. Write dotted ones in a mapping, or nest them
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from fsod_aug.commands import execute, open_job, user_errors
-from fsod_aug.compose import quoted
+from fsod_aug.compose import overrides_of
 from fsod_aug.data import images
 from fsod_aug.data.dataset import Dataset, Picture
 from fsod_aug.data.errors import UserError
@@ -32,20 +32,12 @@ Photo = str | os.PathLike | Image.Image | np.ndarray
 Result = TypeVar("Result")
 
 
-def _overrides(keys: Keys, prefix: str = "") -> Iterator[str]:
-    for key, value in keys.items():
-        if isinstance(value, Mapping):
-            yield from _overrides(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}={quoted(value)}"
-
-
 @dataclass(frozen=True)
 class Stage(Generic[Result]):
     command: str
 
     def __call__(self, keys: Keys | None = None, /, **more: Any) -> Result:
-        result: Result = execute(self.command, [*_overrides(keys or {}), *_overrides(more)])
+        result: Result = execute(self.command, [*overrides_of(keys or {}), *overrides_of(more)])
         return result
 
 
@@ -94,7 +86,7 @@ class Predictor:
         with user_errors():
             from fsod_aug.stages.detections import Pipeline
 
-            overrides = [*_overrides(keys or {}), *_overrides(more)]
+            overrides = [*overrides_of(keys or {}), *overrides_of(more)]
             self._pipeline = Pipeline(open_job("predict", overrides, os.fspath(out) if out else None))
         self.classes: list[str] = self._pipeline.detector.classes
 

@@ -1,7 +1,7 @@
 """From `key=value` overrides to a typed config, through Hydra."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,14 @@ def quoted(value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         return QuotedString(os.fspath(value), Quote.single).with_quotes()
     return "null" if value is None else str(value)
+
+
+def overrides_of(keys: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, Mapping):
+            yield from overrides_of(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={quoted(value)}"
 
 
 def checked(override: str) -> str:

@@ -116,7 +116,7 @@ class Harvest:
     images: int = within(2000, 1)
     regions: int = within(200, 1)
     belief: float = within(0.5, 0, 1)
-    per_class: int = within(60, 0)
+    per_class: int = within(100, 0)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from fsod_aug.cli import main
 from fsod_aug.data import images
 from fsod_aug.data.dataset import Boxes, Dataset, Picture, numbered
 from fsod_aug.detector.config import read_config
-from fsod_aug.models.crops import square_crop
+from fsod_aug.models.crops import pixels_of, square_crop
 from fsod_aug.runtime.device import Compute
 from fsod_aug.stages.detectors import CONFIGS
 
@@ -64,10 +64,10 @@ class Thumbnails:
 
     def encode_boxes(self, pictures, boxes, margin=0.0, load=images.load):
         crops = [
-            square_crop(load(pictures[i]), xyxy, 4, margin)
+            square_crop(pixels_of(load(pictures[i]), FP32), xyxy, 4, margin).permute(0, 2, 3, 1)
             for i, xyxy in zip(boxes.image, boxes.xyxy, strict=True)
         ]
-        rows = np.array([np.asarray(crop).ravel() for crop in crops], dtype=float).reshape(-1, 48)
+        rows = np.array([crop.numpy().ravel() for crop in crops], dtype=float).reshape(-1, 48)
         rows = np.sin(rows / 8 + np.arange(48))  # so that crops of one ground differ
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 

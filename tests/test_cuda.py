@@ -1,5 +1,7 @@
 """`pytest -m cuda` runs these."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import FP32, cli, read
@@ -7,6 +9,8 @@ from helpers import FP32, cli, read
 from fsod_aug.data.formats import read_dataset
 from fsod_aug.detector.checkpoint import Checkpoint
 from fsod_aug.detector.inference import Detector
+from fsod_aug.models.clip import Clip
+from fsod_aug.models.dino import Dino
 from fsod_aug.runtime.device import Compute
 
 pytestmark = pytest.mark.cuda
@@ -21,6 +25,13 @@ def test_the_gpu_detects_what_the_cpu_does(tiny, toy, architecture):
         for c in (FP32, Compute.choose("cuda", "fp32"))
     )
     assert np.sort(gpu.score)[-20:] == pytest.approx(np.sort(cpu.score)[-20:], abs=0.01)
+
+
+def test_the_gpu_cuts_and_encodes_crops_as_the_cpu_does(toy):
+    test = read_dataset([toy / "test.json"])
+    for load in (partial(Clip, "ViT-B-32", "openai"), Dino):
+        cpu, gpu = (load(c).encode_boxes(test.images, test.boxes) for c in (FP32, Compute.choose("cuda")))
+        assert (cpu * gpu).sum(axis=1).min() > 0.99
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])

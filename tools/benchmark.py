@@ -15,9 +15,10 @@ warnings.simplefilter("ignore")
 
 import data_cases  # noqa: E402
 import network_cases  # noqa: E402
+import pipeline_cases  # noqa: E402
 from harness import Bench, Side, Timing  # noqa: E402
 
-CASES = network_cases.CASES | data_cases.CASES
+CASES = network_cases.CASES | data_cases.CASES | pipeline_cases.CASES
 
 
 def _measured(side: Side, bench: Bench) -> tuple[Timing, float]:

@@ -74,7 +74,7 @@ def _our_coco(bench: Bench) -> Timing:
     return Timing(timed(work), f"AP {scores['AP']:.3f}")
 
 
-def _stock_voc(bench: Bench) -> Timing:
+def stock_voc(bench: Bench) -> Timing:
     truth = bench.dataset("test")
     found, folder = guesses(truth, 30_000), bench.scratch
     values: list[float] = []
@@ -146,7 +146,7 @@ def _paste(bench: Bench) -> Timing:
 
 CASES = {
     "score-coco": Case(_pycocotools, _our_coco, _write_scoring),
-    "score-voc": Case(_stock_voc, _our_voc),
+    "score-voc": Case(stock_voc, _our_voc),
     "split": Case(_load_large, _split_large, _write_large, memory=True),
     "cli-help": Case(None, partial(_command, ["--help"])),
     "cli-mistyped-key": Case(None, partial(_command, ["run", "data.shot=3"])),

@@ -37,7 +37,7 @@ from fsod_aug.stages.detectors import CONFIGS
 from fsod_aug.stages.schedules import schedule_for
 
 BASE = [name for name in VOC if name not in NOVEL]
-IMAGES = {"352": 200, "800": 40, "r101_c4": 6, "r101_fpn": 8}
+IMAGES = {"352": 200, "800": 100, "r101_c4": 6, "r101_fpn": 8}
 
 
 def _detector(bench: Bench, kind: str) -> dict[str, Path]:
@@ -81,14 +81,22 @@ def _stock_inference(kind: str, bench: Bench) -> Timing:
     return Timing(seconds, _accuracy(kind, test, rows))
 
 
-def _our_inference(kind: str, bench: Bench) -> Timing:
+def _our_inference(kind: str, bench: Bench, precision: str = "auto") -> Timing:
     test = _sample(bench, kind)
-    predictor = api.Predictor(bench.scratch / "bare", detector=_detector(bench, kind), device=bench.device)
+    keys = {"detector": _detector(bench, kind), "device": bench.device, "precision": precision}
+    predictor = api.Predictor(bench.scratch / "bare", keys)
     paths = [picture.path for picture in test.images]
     found: list[api.Detections] = [predictor(paths[0])]
     seconds = timed(lambda: found.extend(predictor.batch(paths)))
     rows = [(np.array(each.names, dtype=int), each.xyxy, each.scores) for each in found[1:]]
     return Timing(seconds / len(paths), _accuracy(kind, test, rows))
+
+
+def _our_single_images(bench: Bench) -> Timing:
+    predictor = api.Predictor(bench.scratch / "bare", detector=bench.detector, device=bench.device)
+    paths = [picture.path for picture in _sample(bench, "352").images]
+    predictor(paths[0])
+    return Timing(timed(lambda: [predictor(path) for path in paths]) / len(paths))
 
 
 def _schedule(method: str) -> Schedule:
@@ -103,7 +111,7 @@ def _training_images(bench: Bench) -> Dataset:
 
 def _stock_step(method: str, bench: Bench) -> Timing:
     schedule = _schedule(method)
-    return Timing(stock.train_step(bench, _training_images(bench), schedule.trainable, schedule.batch, 12))
+    return Timing(stock.train_step(bench, _training_images(bench), schedule.trainable, schedule.batch, 15))
 
 
 def _our_step(method: str, bench: Bench) -> Timing:
@@ -117,8 +125,8 @@ def _our_step(method: str, bench: Bench) -> Timing:
         records_of(_training_images(bench), BASE + NOVEL),
     )
     fit = partial(trainer.fit, method, model, _schedule(method), few=records, novel=NOVEL)
-    fit(steps=2)
-    return Timing(timed(lambda: fit(steps=48)) / 48)
+    fit(steps=15)  # once over the images, as the baseline also has been
+    return Timing(timed(lambda: fit(steps=60)) / 60)
 
 
 def labelled_boxes(bench: Bench, count: int) -> Dataset:
@@ -140,7 +148,7 @@ def _our_clip(bench: Bench) -> Timing:
 
 
 def _pcb_boxes(bench: Bench) -> Dataset:
-    found = labelled_boxes(bench, 120)
+    found = labelled_boxes(bench, 300)
     return found.with_boxes(Boxes.join([found.boxes] * 3))
 
 
@@ -172,6 +180,7 @@ def _our_pcb(bench: Bench) -> Timing:
         _pcb_boxes(bench),
     )
     scores = np.ones(len(found.boxes))
+    network.encode_boxes(found.images, found.boxes[:2])
     seconds = timed(
         lambda: calibrate(scores, network.encode_boxes(found.images, found.boxes), np.ones((1, 1000)))
     )
@@ -213,6 +222,10 @@ CASES = {
         )
         for kind in IMAGES
     },
+    "inference-single": Case(partial(_stock_inference, "352"), _our_single_images),
+    "inference-fp32": Case(
+        partial(_stock_inference, "352"), partial(_our_inference, "352", precision="fp32")
+    ),
     **{
         f"step-{m}": Case(partial(_stock_step, m), partial(_our_step, m))
         for m in ("fsce", "defrcn", "mfdc", "base")

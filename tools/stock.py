@@ -61,7 +61,7 @@ def train_step(bench: Bench, data: Dataset, trainable: Sequence[str], batch: int
     trainer = SimpleTrainer(
         model, loader, torch.optim.SGD([p for p in model.parameters() if p.requires_grad], 1e-5, 0.9)
     )
-    trainer.train(0, 2)
+    trainer.train(0, max(len(records) // batch, 2))
     return timed(lambda: trainer.train(0, steps)) / steps
 
 

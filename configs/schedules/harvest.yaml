@@ -10,4 +10,6 @@
 - when: {harvested: interim, schedule: auto}
   steps: 300
 - when: {harvested: augmented, schedule: auto}
+  trainable: [res5, fpn, rpn, head, affine, twin, encoder, predictor]
+  body_lr: 0.1
   pull_back: 0.5

@@ -10,9 +10,14 @@ from fsod_aug.data.geometry import Array
 
 FLOOR = 0.005  # the weakest detection that counts as support
 REGION_FLOOR = 0.05  # the weakest that is worth a second opinion at test time
-REGIONS = 8  # an image
-SAME_REGION, SAME_OBJECT = 0.6, 0.45  # IoU
-FROM_ANY_CLASS, FROM_NOVEL_CLASSES = 0.03, 0.3
+TELLING_SCENE = 0.3  # the belief in a whole image at which its weaker and its base detections get one too
+SCENE_FLOOR, BASE_WEIGHT = (
+    0.01,
+    0.15,
+)  # there, a base detection counts as a novel one of this share of its score
+REGIONS = 10  # an image
+SAME_REGION, SAME_OBJECT = 0.6, 0.5  # IoU
+FROM_ANY_CLASS, FROM_NOVEL_CLASSES = 0.15, 0.3
 DETECTOR_POWER, BELIEF_POWER = 0.4, 0.6
 FRAGMENT_INSIDE, FRAGMENT_FACTOR = 0.8, 0.5
 LOWEST_SCORE = 0.02
@@ -40,17 +45,21 @@ class Regions:
         return Regions(self.boxes[rows], self.support[rows])
 
 
-def regions(found: Dataset, novel: Array, floor: float) -> Regions:
+def regions(found: Dataset, novel: Array, floor: float, scenes: Array) -> Regions:
     """Novel detections above `floor`, merged across classes. `novel` are the novel classes' labels.
 
     Each class gets some support from the others' detections, so that a second opinion can relabel them.
+    `scenes` is the belief in each novel class for each whole image.
     """
-    is_start = np.isin(found.boxes.label, novel) & (found.boxes.score > floor)
+    is_novel = np.isin(found.boxes.label, novel)
+    weight = found.boxes.score * np.where(is_novel, 1, BASE_WEIGHT)
+    is_telling = (scenes > TELLING_SCENE).any(axis=1)[found.boxes.image]
+    is_start = (is_novel & (weight > floor)) | (is_telling & (weight > SCENE_FLOOR))
     parts, supports = [], [np.zeros((0, len(novel)))]
     for image in np.unique(found.boxes.image[is_start]).tolist():
         rows = found.rows_of(image)
-        boxes, starts = found.boxes[rows], found.boxes[rows[is_start[rows]]]
-        kept = starts[suppress(starts.xyxy, starts.score, SAME_REGION)[:REGIONS]]
+        boxes, starts = found.boxes[rows], rows[is_start[rows]]
+        kept = found.boxes[starts[suppress(found.boxes.xyxy[starts], weight[starts], SAME_REGION)[:REGIONS]]]
         near = (geometry.pairwise_iou(kept.xyxy, boxes.xyxy) > SAME_REGION) * boxes.score
         own = (near[:, :, None] * (boxes.label[:, None] == novel)).max(axis=1)
         parts.append(kept)
@@ -67,19 +76,24 @@ def nested(xyxy: Array) -> Array:
 
 
 def fuse(places: Regions, belief: Array, strength: Array) -> Boxes:
-    """Detections labelled by position among the novel classes; their notes hold the belief."""
+    """Detections labelled by position among the novel classes; their notes hold the belief and the support."""
     scores = places.support.clip(max=1) ** DETECTOR_POWER * belief ** (BELIEF_POWER * strength)
     for rows in groups(places.boxes.image):
         own = scores[rows]
         has_better = (nested(places.boxes.xyxy[rows])[:, :, None] & (own[None] > own[:, None])).any(axis=1)
         scores[rows] = own * np.where(has_better, FRAGMENT_FACTOR, 1)
     row, labels = np.nonzero(scores > LOWEST_SCORE)
-    notes = [{"belief": value} for value in belief[row, labels].round(4).tolist()]
+    facts = np.column_stack([belief[row, labels], places.support[row, labels].clip(max=1)]).round(4)
+    notes = [{"belief": believed, "support": supported} for believed, supported in facts.tolist()]
     return places.boxes[row].but(label=labels, score=scores[row, labels], notes=notes)
 
 
 def beliefs(found: Boxes) -> Array:
     return np.array([note["belief"] for note in found.notes])
+
+
+def supports(found: Boxes) -> Array:
+    return np.array([note["support"] for note in found.notes])
 
 
 def distinct(found: Boxes) -> Boxes:

@@ -9,17 +9,30 @@ from fsod_aug.data.geometry import Array
 
 LABELLED = 0.6  # IoU with a known box at which a region is that object
 DOUBT = 0.15  # belief above which a region is not learnt as background
+ANY_SCENE = 0.03  # the belief that any image is given, since a small object does not show in the whole
+SEARCHED, SEARCHED_A_CLASS = 0.3, 100  # at least this share of the images, and this many for each class
 CLOSE = 0.3  # IoU of two finds that are one object
 
 
-def unexplained(places: Regions, known: Dataset, per_class: int) -> Regions:
-    """Each class's best-supported regions among those that no label accounts for."""
+def worth_a_search(scenes: Array, text_trust: Array) -> Array:
+    """Which images are among the likeliest for some class. All are, unless CLIP knows every class."""
+    if (text_trust < 0.5).any():
+        return np.ones(len(scenes), dtype=bool)
+    best_rank = np.argsort(np.argsort(-scenes, axis=0, kind="stable"), axis=0).min(axis=1)
+    return (best_rank < SEARCHED_A_CLASS) | (
+        np.argsort(np.argsort(best_rank, kind="stable")) < SEARCHED * len(scenes)
+    )
+
+
+def unexplained(places: Regions, known: Dataset, scenes: Array, per_class: int) -> Regions:
+    """Each class's most promising regions, by support and scene, among those that no label accounts for."""
     free = [
         geometry.iou(known.boxes.xyxy[known.rows_of(image)], xyxy).max(initial=0) < LABELLED
         for image, xyxy in zip(places.boxes.image, places.boxes.xyxy, strict=True)
     ]
     places = places[np.array(free, dtype=bool)]
-    return places[np.unique(np.argsort(-places.support, axis=0, kind="stable")[:per_class])]
+    promise = places.support * (scenes[places.boxes.image] + ANY_SCENE)
+    return places[np.unique(np.argsort(-promise, axis=0, kind="stable")[:per_class])]
 
 
 def sort_out(found: Boxes, strength: Array, belief_needed: float, per_class: int) -> tuple[Boxes, Boxes]:

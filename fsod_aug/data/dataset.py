@@ -142,6 +142,10 @@ class Dataset:
     def sizes_wh(self) -> Array:
         return np.array([(p.width, p.height) for p in self.images], dtype=int).reshape(-1, 2)
 
+    def frames(self) -> Boxes:
+        """A box around each whole image."""
+        return Boxes.of(np.arange(len(self.images)), 0, np.hstack([0 * self.sizes_wh, self.sizes_wh]))
+
     @cached_property
     def _rows_by_image(self) -> tuple[Array, Array]:
         order = np.argsort(self.boxes.image, kind="stable")
@@ -153,6 +157,11 @@ class Dataset:
 
     def boxes_of(self, image: int) -> Boxes:
         return self.boxes[self.rows_of(image)]
+
+    def positions_of(self, pictures: Iterable[Picture]) -> list[int | None]:
+        """Where this dataset has each picture's file, whatever its id."""
+        position = {(picture.root, picture.file_name): index for index, picture in enumerate(self.images)}
+        return [position.get((picture.root, picture.file_name)) for picture in pictures]
 
     def labels(self, names: Iterable[str]) -> Array:
         """The positions of these classes; an unknown name is the user's error."""

@@ -97,13 +97,13 @@ class Distillation(Extra):
             Memory(len(is_novel), width, dtype),
         )
         self.start, self.distribution = start, distribution
-        self.pending: list[tuple[Tensor, ...]] = []
+        self.pending: dict[int, tuple[Tensor, ...]] = {}
 
     def losses(self, model: FewShotRCNN, regions: Regions, losses: Losses, step: int) -> Losses:
         (rows,) = (regions.labels < len(self.is_novel)).nonzero(as_tuple=True)
         labels, seen = regions.labels[rows], regions.prediction
         for_class, for_box = seen.class_features[rows].detach(), seen.box_features[rows].detach()
-        self.pending.append((for_class, for_box, labels))
+        self.pending[regions.place] = for_class, for_box, labels
         if step < self.start:
             return losses
         transform = model.roi_heads.box_predictor.box2box_transform
@@ -127,15 +127,13 @@ class Distillation(Extra):
         return losses
 
     def after_step(self, model: FewShotRCNN) -> None:
-        own = (
-            [tuple(t.cpu() for t in group) for group in self.pending]
-            if processes.count() > 1
-            else self.pending
-        )
+        own = [self.pending[place] for place in sorted(self.pending)]
+        if processes.count() > 1:
+            own = [tuple(t.cpu() for t in group) for group in own]
         groups = [group for share in processes.gather(own) for group in share]
         for_class, for_box, labels = (
             torch.cat(c).to(self.is_novel.device) for c in zip(*groups, strict=True)
         )
         self.for_class.append(for_class, labels)
         self.for_box.append(for_box, labels)
-        self.pending = []
+        self.pending = {}

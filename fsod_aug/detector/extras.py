@@ -21,6 +21,7 @@ class Regions:
 
     rois: list[Instances]
     prediction: Prediction
+    place: int = 0  # of the group in its batch
 
     @cached_property
     def labels(self) -> Tensor:

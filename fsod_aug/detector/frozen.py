@@ -1,6 +1,8 @@
 """Splitting a model at its first trained layer, and remembering what the frozen side computed."""
 
-from collections.abc import Generator, Iterable
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +15,12 @@ from fsod_aug.detector.model import Features, FewShotRCNN, through
 from fsod_aug.detector.rpn import rpn_losses
 from fsod_aug.detector.views import IGNORED, View, in_doubt, render, targets_of
 from fsod_aug.runtime.device import Compute
-from fsod_aug.runtime.threads import chunks, infer, prefetch
-
-WINDOW = 32  # views prepared together
+from fsod_aug.runtime.draws import Draws
 
 GROUPS = {
     "resnet": ("backbone.bottom_up.", "backbone.stem.", "backbone.res"),
     "res4": ("backbone.bottom_up.res4.", "backbone.res4."),
+    "res5": ("backbone.bottom_up.res5.",),  # a C4 model's is its head
     "fpn": ("backbone.fpn_", "backbone.top_block."),
     "rpn": ("proposal_generator.",),
     "head": ("roi_heads.box_head.", "roi_heads.res5."),
@@ -70,6 +71,7 @@ class SplitModel:
     def __init__(self, model: FewShotRCNN, compute: Compute, cache_bytes: float) -> None:
         self.model, self.compute, self.room = model, compute, cache_bytes
         self.cache: dict[View, Prepared] = {}
+        self._admitting = threading.Lock()
         self.frozen_backbone, self.live_backbone = _cut(model.backbone_steps())
         self.frozen_head, self.live_head = _cut(model.head_steps())
         rpn = model.proposal_generator
@@ -83,16 +85,15 @@ class SplitModel:
             limits[False] = limits[True]
         model.roi_heads.proposal_append_gt = False  # `_propose` does it
 
-    def _propose(self, features: Features, labels: Instances) -> tuple[Instances, dict[str, Tensor]]:
-        levels = self.model.rpn_inputs(features)
+    def _propose(self, levels: Features, labels: Instances) -> Instances:
         (proposals,) = self.model.propose(levels, [labels.image_size])
         if (labels.gt_classes == IGNORED).any():
             proposals = proposals[~in_doubt(proposals.proposal_boxes, labels)]
         if self.model.cfg.MODEL.ROI_HEADS.PROPOSAL_APPEND_GT:
             (proposals,) = add_ground_truth_to_proposals([targets_of(labels).gt_boxes], [proposals])
-        rpn = self.model.proposal_generator
-        return proposals, rpn_losses(rpn, list(levels.values()), labels) if self.live_rpn else {}
+        return proposals
 
+    @torch.no_grad()
     def _prepare(self, view: View) -> Prepared:
         image, targets = render(view, self.model.cfg.INPUT.MAX_SIZE_TRAIN)
         targets = targets.to(self.compute.device)
@@ -100,40 +101,46 @@ class SplitModel:
             features = through(self.frozen_backbone, self.model.batch([image], self.compute))
             if not self.keeps_regions:
                 return Prepared(targets, features)
-            proposals, _ = self._propose(features, targets)
+            proposals = self._propose(self.model.rpn_inputs(features), targets)
             proposals.vectors = through(
                 self.frozen_head, self.model.pool(features, [proposals.proposal_boxes])
             )
         return Prepared(targets, proposals)
 
-    def prepared(self, views: Iterable[View]) -> Generator[Prepared, None, None]:
-        if not self.frozen_backbone:
-            yield from prefetch(self._prepare, views)
-            return
-        for window in chunks(views, WINDOW):
-            missing = [view for view in dict.fromkeys(window) if view not in self.cache]
-            fresh = dict(zip(missing, list(infer(self._prepare, missing)), strict=True))
-            for view, item in fresh.items():
-                if view.recurs and item.bytes <= self.room:
-                    self.cache[view] = item
-                    self.room -= item.bytes
-            yield from (fresh.get(view) or self.cache[view] for view in window)
+    def _prepare_and_keep(self, view: View) -> Prepared:
+        item = self.cache.get(view) or self._prepare(view)
+        with self._admitting:
+            if self.frozen_backbone and view.recurs and view not in self.cache and item.bytes <= self.room:
+                self.cache[view] = item
+                self.room -= item.bytes
+        return item
 
-    def regions(self, group: list[Prepared]) -> tuple[list[Instances], Tensor, dict[str, Tensor]]:
+    def order(self, view: View, workers: Executor) -> Callable[[], Prepared]:
+        """Start preparing a view. Calling the result waits for it."""
+        if item := self.cache.get(view):
+            return lambda: item
+        return workers.submit(self._prepare_and_keep, view).result
+
+    def regions(
+        self, group: list[Prepared], draws: Draws
+    ) -> tuple[list[Instances], Tensor, dict[str, Tensor]]:
         """The sampled and labelled regions of some images, a vector for each, and the RPN's losses."""
-        sampled, inputs, per_image = [], [], []
+        model, sampled, inputs, per_image = self.model, [], [], []
         for item in group:
             if self.keeps_regions:
                 proposals = item.value
             else:
                 features = through(self.live_backbone, item.value)
-                proposals, losses = self._propose(features, item.targets)
-                per_image.append(losses)
-            (rois,) = self.model.roi_heads.label_and_sample_proposals([proposals], [targets_of(item.targets)])
+                levels = model.rpn_inputs(features)
+                proposals = self._propose(levels, item.targets)
+            with draws:
+                if self.live_rpn:
+                    per_image.append(
+                        rpn_losses(model.proposal_generator, list(levels.values()), item.targets)
+                    )
+                (rois,) = model.roi_heads.label_and_sample_proposals([proposals], [targets_of(item.targets)])
             sampled.append(rois)
-            inputs.append(
-                rois.vectors if self.keeps_regions else self.model.pool(features, [rois.proposal_boxes])
-            )
+            inputs.append(rois.vectors if self.keeps_regions else model.pool(features, [rois.proposal_boxes]))
         names = per_image[0] if per_image else ()
         means = {name: torch.stack([each[name] for each in per_image]).mean() for name in names}
         return sampled, through(self.live_head, torch.cat(inputs)), means

@@ -19,30 +19,35 @@ COSINE_SCALE = 20.0
 EPSILON = 1e-5
 
 
-_KEPT: WeakKeyDictionary[nn.Module, tuple[tuple, Weights]] = WeakKeyDictionary()
+_FROZEN: WeakKeyDictionary[nn.Module, tuple[tuple, Callable]] = WeakKeyDictionary()
 _SHARED: ContextVar[dict | None] = ContextVar("shared weights", default=None)
 
+Prepare = Callable[
+    [torch.dtype], Weights
+]  # a layer's weights in the form and precision that it computes with
 
-def _ready(
-    layer: nn.Module, x: Tensor, prepare: Callable[[torch.dtype], Weights], pack: Callable[[Tensor], Tensor]
-) -> Weights:
-    """A layer's weights in the form and precision that it computes with, kept while it is frozen."""
+
+def _dtype(x: Tensor) -> torch.dtype:
     kind = x.device.type
-    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-    weight = layer.get_parameter("weight")
-    if weight.requires_grad:
-        _KEPT.pop(layer, None)
-        shared = _SHARED.get()
-        if shared is None:
-            return prepare(dtype)
-        if (layer, dtype) not in shared:
-            with torch.enable_grad():
-                shared[layer, dtype] = prepare(dtype)
-        return shared[layer, dtype]
-    state, kept = (dtype, x.device, x.dim(), x.requires_grad, weight._version), _KEPT.get(layer)
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def _trained(layer: nn.Module, x: Tensor, prepare: Prepare) -> Weights:
+    _FROZEN.pop(layer, None)
+    shared, key = _SHARED.get(), (layer, _dtype(x))
+    if shared is None:
+        return prepare(key[1])
+    if key not in shared:
+        with torch.enable_grad():  # the first use may be one without a gradient
+            shared[key] = prepare(key[1])
+    return shared[key]
+
+
+def _frozen(layer: nn.Module, x: Tensor, prepare: Prepare, kernel: Callable[[Weights], Callable]) -> Callable:
+    state = (_dtype(x), x.device, x.dim(), layer.get_parameter("weight")._version)
+    kept = _FROZEN.get(layer)
     if kept is None or kept[0] != state:
-        ready, bias = prepare(dtype)
-        kept = _KEPT[layer] = state, (ready if x.requires_grad else pack(ready), bias)
+        kept = _FROZEN[layer] = state, kernel(prepare(state[0]))
     return kept[1]
 
 
@@ -69,8 +74,9 @@ class FoldedConv2d(Conv2d):
 
     def forward(self, x: Tensor, then: Activation = "none", plus: Tensor | None = None) -> Tensor:
         then = "relu" if isinstance(self.activation, nn.ReLU) else then
-        weights = _ready(self, x, self._fold, partial(kernels.pack_filters, conv=self))
-        return kernels.convolve(self, weights, x, then, plus)
+        if self.weight.requires_grad:
+            return kernels.convolve(kernels.geometry_of(self), _trained(self, x, self._fold), x, then, plus)
+        return _frozen(self, x, self._fold, partial(kernels.FrozenConvolution, self))(x, then, plus)
 
 
 class FusedBasicBlock(BasicBlock):
@@ -98,8 +104,10 @@ class RegionLinear(nn.Linear):
             weight = self.weight.view(-1, *x.shape[1:]).permute(0, 2, 3, 1) if reorder else self.weight
             return weight.to(dtype).flatten(1), self.bias.to(dtype)
 
-        weights = _ready(self, x, prepare, kernels.pack_matrix)
-        return kernels.linear((x.permute(0, 2, 3, 1) if reorder else x).flatten(1).to(weights[0].dtype), weights)
+        if self.weight.requires_grad:
+            return F.linear(x.flatten(1), *_trained(self, x, prepare))
+        kernel = _frozen(self, x, prepare, kernels.FrozenLinear)
+        return kernel((x.permute(0, 2, 3, 1) if reorder else x).flatten(1))
 
 
 def _folds(conv: Conv2d) -> bool:

@@ -16,9 +16,10 @@ from fsod_aug.detector.model import FewShotRCNN, Parts
 from fsod_aug.detector.pretrained import from_imagenet
 from fsod_aug.detector.schedule import Schedule
 from fsod_aug.detector.surgery import copy_rows, grow
-from fsod_aug.detector.training import Training, seeded_torch
+from fsod_aug.detector.training import Training
 from fsod_aug.detector.views import Record, Stream, records_of
 from fsod_aug.runtime.device import Compute
+from fsod_aug.runtime.draws import Draws
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ class Trainer:
         parts: Parts,
         schedule: Schedule,
     ) -> FewShotRCNN:
-        with seeded_torch(self.seed, "base"):
+        with Draws(self.seed, "base"):
             model = from_imagenet(cfg, classes, replace(parts, cosine=False, encoder=False), pretrained)
         records = records_of(data, classes)
         return self.fit("base", model, schedule, schedule.length(len(records)), [], records)
@@ -91,7 +92,7 @@ class Trainer:
     def grown(
         self, base: Checkpoint, classes: list[str], parts: Parts, *, keep_head: bool = True
     ) -> FewShotRCNN:
-        with seeded_torch(self.seed, "head"):
+        with Draws(self.seed, "head"):
             return grow(base, classes, parts, keep_head=keep_head)
 
     def combine(

@@ -7,7 +7,7 @@ from typing import Any
 
 from fsod_aug.data.errors import UserError, hint
 
-TRAINABLE = ("resnet", "res4", "fpn", "rpn", "head", "fc2", "affine", "twin", "encoder", "predictor")
+TRAINABLE = ("resnet", "res4", "res5", "fpn", "rpn", "head", "fc2", "affine", "twin", "encoder", "predictor")
 
 
 @dataclass

@@ -3,16 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 
 import torch
 from detectron2.utils.events import EventStorage
-from torch import nn
+from torch import Tensor, nn
 
-from fsod_aug.data.dataset import seeded
 from fsod_aug.data.errors import UserError
 from fsod_aug.detector.checkpoint import write_state
 from fsod_aug.detector.curves import Curves
@@ -21,24 +19,17 @@ from fsod_aug.detector.frozen import Prepared, SplitModel, freeze_all_but, prefi
 from fsod_aug.detector.layers import one_graph
 from fsod_aug.detector.model import FewShotRCNN
 from fsod_aug.detector.schedule import Schedule
-from fsod_aug.detector.views import Stream, View
+from fsod_aug.detector.views import Stream
 from fsod_aug.runtime import processes
 from fsod_aug.runtime.device import Compute
+from fsod_aug.runtime.draws import Draws
 from fsod_aug.runtime.progress import progress
+from fsod_aug.runtime.threads import MAX_WORKERS, network_workers
 
 log = logging.getLogger(__name__)
 
-
-@contextmanager
-def seeded_torch(seed: int, *purpose: str | int) -> Iterator[None]:
-    """Seed PyTorch for a block, and leave the caller's random state as it was."""
-    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    value = int(seeded(seed, *purpose).integers(2**62))
-    with torch.random.fork_rng(gpus):
-        torch.default_generator.manual_seed(value)
-        if gpus:
-            torch.cuda.manual_seed(value)
-        yield
+Orders = list[Callable[[], Prepared]]
+Gradients = tuple[Sequence[Tensor | None], dict[str, float]]  # with the losses that they are of
 
 
 def configure(model: FewShotRCNN, schedule: Schedule) -> None:
@@ -69,6 +60,15 @@ def make_optimizer(trained: dict[str, nn.Parameter], schedule: Schedule) -> torc
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(options, momentum=0.9)
     return torch.optim.AdamW(options, fused=True)
+
+
+def _add_gradient(parameter: nn.Parameter, gradient: Tensor) -> None:
+    if parameter.grad is not None:
+        parameter.grad += gradient
+    elif gradient.stride() == parameter.stride():
+        parameter.grad = gradient
+    else:  # the fused optimiser reads both as flat memory
+        parameter.grad = torch.empty_like(parameter).copy_(gradient)
 
 
 class Training:
@@ -104,35 +104,48 @@ class Training:
         groups = [range(start, min(start + schedule.group, schedule.batch)) for start in starts]
         share = math.ceil(len(groups) / processes.count())
         self.own_groups = groups[processes.rank() * share :][:share]
+        # With cached regions a group is mostly Python, which threads only slow down.
+        self.side_by_side = compute.device.type == "cpu" and not self.split.keeps_regions
+        self._orders: list[Orders] = []
         self.step = 0
 
-    def _views(self) -> Iterator[View]:
-        for step in range(self.step, self.steps):
-            for slot in (slot for group in self.own_groups for slot in group):
-                position, stream = divmod(step * self.schedule.batch + slot, len(self.streams))
-                yield self.streams[stream][position]
+    def _order(self, step: int, workers: Executor) -> list[Orders]:
+        """The views of each of this process's groups."""
 
-    def losses(self, group: list[Prepared]) -> Losses:
+        def order(slot: int) -> Callable[[], Prepared]:
+            position, stream = divmod(step * self.schedule.batch + slot, len(self.streams))
+            return self.split.order(self.streams[stream][position], workers)
+
+        return [[order(slot) for slot in group] for group in self.own_groups] if step < self.steps else []
+
+    def _losses(self, group: range, items: list[Prepared]) -> Losses:
+        draws = Draws(self.seed, "step", self.step, group.start)
         with self.compute.autocast(), one_graph():
-            rois, vectors, losses = self.split.regions(group)
-            prediction = self.model.predict(vectors)
+            rois, vectors, losses = self.split.regions(items, draws)
+            with draws:
+                prediction = self.model.predict(vectors)
         losses |= self.model.roi_heads.box_predictor.losses((prediction.logits, prediction.deltas), rois)
-        regions = Regions(rois, prediction)
+        regions = Regions(rois, prediction, group.start)
         for extra in self.hooks:
-            losses = extra.losses(self.model, regions, losses, self.step)
+            with draws:
+                losses = extra.losses(self.model, regions, losses, self.step)
         return losses
 
-    def _accumulate(self, items: Iterator[Prepared]) -> dict[str, float]:
-        """Add up the gradients of this step's groups over all processes; return the batch's losses."""
+    def _gradients(self, group: range, orders: Orders) -> Gradients:
+        losses = self._losses(group, [wait() for wait in orders])
+        values = len(group) / self.schedule.batch * torch.stack(list(losses.values()))
+        parameters = list(self.trained.values())
+        gradients = torch.autograd.grad(self.scaler.scale(values.sum()), parameters, allow_unused=True)
+        return gradients, dict(zip(losses, values.tolist(), strict=True))
+
+    def _accumulate(self, groups: Iterator[Gradients]) -> dict[str, float]:
+        """Add up the gradients of this step's groups, in order and over all processes; return the losses."""
         own = []
-        for group in self.own_groups:
-            share = len(group) / self.schedule.batch
-            prepared = list(islice(items, len(group)))
-            with seeded_torch(self.seed, "step", self.step, group.start):
-                losses = self.losses(prepared)
-            values = share * torch.stack(list(losses.values()))
-            self.scaler.scale(values.sum()).backward()
-            own.append(dict(zip(losses, values.tolist(), strict=True)))
+        for gradients, losses in groups:
+            own.append(losses)
+            for parameter, gradient in zip(self.trained.values(), gradients, strict=True):
+                if gradient is not None:
+                    _add_gradient(parameter, gradient)
         parts = [part for share in processes.gather(own) for part in share]
         if processes.count() > 1:
             for parameter in self.trained.values():
@@ -140,10 +153,12 @@ class Training:
                 processes.add_up(parameter.grad)
         return {name: sum(part.get(name, 0) for part in parts) for part in parts for name in part}
 
-    def _take_step(self, items: Iterator[Prepared]) -> dict[str, float]:
+    def _take_step(self, workers: Executor) -> dict[str, float]:
         if self.model.parts.cosine:
             self.model.roi_heads.box_predictor.cls_score.project()
-        losses = self._accumulate(items)
+        groups = (workers.map if self.side_by_side else map)(self._gradients, self.own_groups, self._orders)
+        self._orders = self._order(self.step + 1, workers)  # work for whoever ends its group first
+        losses = self._accumulate(groups)
         if bad := [name for name, value in losses.items() if not math.isfinite(value)]:
             raise UserError(
                 f"Training stopped at step {self.step}: the loss is not finite ({bad[0]}). "
@@ -186,11 +201,12 @@ class Training:
             self._restore(resume)
         first = processes.rank() == 0
         next_save = time.monotonic() + save_seconds
-        items = self.split.prepared(self._views())
-        with EventStorage(), closing(items), Curves(curves if first else None, self.step) as board:
+        threads = network_workers(len(self.own_groups) if self.side_by_side else MAX_WORKERS)
+        with EventStorage(), threads as workers, Curves(curves if first else None, self.step) as board:
+            self._orders = self._order(self.step, workers)
             bar = progress(range(self.step, self.steps), "train", self.steps, initial=self.step, unit="step")
             for _ in bar:
-                losses = self._take_step(items)
+                losses = self._take_step(workers)
                 board.add(self.step, losses | {"lr": self.optimizer.param_groups[-1]["lr"]})
                 bar.set_postfix_str(f"loss {sum(losses.values()):.3f}", refresh=False)
                 if resume and first and (now := time.monotonic()) >= next_save:

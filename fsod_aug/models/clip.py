@@ -8,17 +8,16 @@ import numpy as np
 import open_clip
 import torch
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock, VisionTransformer
-from PIL import Image
 
 from fsod_aug.data import images
 from fsod_aug.data.classes import spoken
 from fsod_aug.data.dataset import Boxes, Picture
 from fsod_aug.data.geometry import Array
-from fsod_aug.models.crops import BATCH, CropEncoder, Loader, encode_boxes, normalised, square_crop
+from fsod_aug.models.crops import CropEncoder, Loader, encode_boxes, normalised, square_crop
 from fsod_aug.models.transformer import Layer, Layers, scaled
-from fsod_aug.runtime.kernels import Activation
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import cached, fetching
+from fsod_aug.runtime.kernels import Activation
 
 
 class ImageText(CropEncoder, Protocol):
@@ -93,7 +92,9 @@ class Clip:
     def encode_texts(self, texts: Sequence[str]) -> Array:
         if (key := tuple(texts)) not in self._texts:
             tokens = self.tokenizer(list(texts)).to(self.compute.device)
-            self._texts[key] = torch.cat([self._encode_tokens(part) for part in tokens.split(64)]).cpu().numpy()
+            self._texts[key] = (
+                torch.cat([self._encode_tokens(part) for part in tokens.split(64)]).cpu().numpy()
+            )
         return self._texts[key]
 
     def _encode_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -108,8 +109,8 @@ class Clip:
         }
         return torch.func.functional_call(network, short, (None, tokens[:, :end]))[1]
 
-    def _encode(self, crops: list[Image.Image]) -> torch.Tensor:
-        batch = normalised(crops, self.preprocessing["mean"], self.preprocessing["std"], self.compute)
+    def _encode(self, crops: torch.Tensor) -> torch.Tensor:
+        batch = normalised(crops, self.preprocessing["mean"], self.preprocessing["std"], self.compute.dtype)
         return self.network.visual(batch)
 
     def encode_boxes(
@@ -118,9 +119,7 @@ class Clip:
         if not len(boxes):
             return np.zeros((0, self.encode_texts([""]).shape[1]), dtype=np.float32)
         cut = partial(square_crop, side=self.side, margin=margin)
-        return encode_boxes(
-            self._encode, cut, pictures, boxes, BATCH.get(self.compute.device.type, 16), "CLIP", load
-        )
+        return encode_boxes(self._encode, cut, pictures, boxes, self.compute, "CLIP", load)
 
 
 @cache

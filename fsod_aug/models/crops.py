@@ -6,6 +6,8 @@ from typing import Protocol
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
 
 from fsod_aug.data import geometry, images
 from fsod_aug.data.dataset import Boxes, Picture, groups
@@ -26,32 +28,42 @@ class CropEncoder(Protocol):
         """A unit-length row for each box."""
 
 
-def square_crop(image: Image.Image, xyxy: Array, side: int, margin: float = 0.0) -> Image.Image:
+def pixels_of(image: Image.Image, compute: Compute) -> Tensor:
+    """A channels-last batch of one RGB image, in bytes, on the device."""
+    return compute.upload(torch.from_numpy(np.array(image)))[None].permute(0, 3, 1, 2)
+
+
+def resized(pixels: Tensor, height: int, width: int) -> Tensor:
+    """As Pillow's bicubic filter. Only the CPU resizes bytes."""
+    pixels = pixels if pixels.is_cpu else pixels.float()
+    return F.interpolate(pixels, (height, width), mode="bicubic", antialias=True).clamp_(0, 255)
+
+
+def square_crop(pixels: Tensor, xyxy: Array, side: int, margin: float = 0.0) -> Tensor:
     """The box, widened by `margin` of its size on each side, and stretched to a square."""
-    reach = (xyxy[2:] - xyxy[:2]) * margin
-    box = geometry.pixel_box(xyxy + np.concatenate([-reach, reach]), image.size)
-    return image.crop(box).resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3)
+    reach, size = (xyxy[2:] - xyxy[:2]) * margin, (pixels.shape[3], pixels.shape[2])
+    x0, y0, x1, y1 = geometry.pixel_box(xyxy + np.concatenate([-reach, reach]), size)
+    return resized(pixels[..., y0:y1, x0:x1].contiguous(memory_format=torch.channels_last), side, side)
 
 
-def normalised(
-    photos: Sequence[Image.Image], mean: Sequence[float], std: Sequence[float], compute: Compute
-) -> torch.Tensor:
-    """Equal-sized images as a channels-last batch; `mean` and `std` are on a scale of 0 to 1."""
-    pixels = compute.upload(torch.from_numpy(np.stack([np.asarray(photo) for photo in photos])))
-    shift, scale = (255 * torch.tensor(v, device=compute.device).repeat(pixels.shape[2]) for v in (mean, std))
-    return (pixels.flatten(2) - shift).div_(scale).to(compute.dtype).view(pixels.shape).permute(0, 3, 1, 2)
+def normalised(pixels: Tensor, mean: Sequence[float], std: Sequence[float], dtype: torch.dtype) -> Tensor:
+    """`mean` and `std` are on a scale of 0 to 1. Whole rows at a time are faster than three channels."""
+    rows = pixels.permute(0, 2, 3, 1)
+    shift, scale = (255 * torch.tensor(v, device=rows.device).repeat(rows.shape[2]) for v in (mean, std))
+    return (rows.flatten(2) - shift).div_(scale).to(dtype).view(rows.shape).permute(0, 3, 1, 2)
 
 
 def encode_boxes(
-    encode: Callable[[list[Image.Image]], torch.Tensor],
-    cut: Callable[[Image.Image, Array], Image.Image],
+    encode: Callable[[Tensor], Tensor],
+    cut: Callable[[Tensor, Array], Tensor],
     pictures: Sequence[Picture],
     boxes: Boxes,
-    batch: int,
+    compute: Compute,
     title: str,
     load: Loader = images.load,
 ) -> Array:
-    """One unit-length row for each of at least one box."""
+    """One unit-length row for each of at least one box. An image goes to the device once, and is cut there."""
+    batch = BATCH.get(compute.device.type, 16)
     by_image = groups(boxes.image)
 
     def jobs() -> Iterator[list[int]]:
@@ -64,17 +76,17 @@ def encode_boxes(
         if job:
             yield job
 
-    def crops(rows: list[int]) -> Iterator[Image.Image]:
+    def crops(rows: list[int]) -> Iterator[Tensor]:
         index, image = -1, None
         for row in rows:
             if image is None or boxes.image[row] != index:
                 index = boxes.image[row]
-                image = load(pictures[index])
+                image = pixels_of(load(pictures[index]), compute)
             yield cut(image, boxes.xyxy[row])
 
     def run(rows: list[int]) -> Array:
-        features = torch.cat([encode(part) for part in chunks(crops(rows), 2 * batch)])
-        return torch.nn.functional.normalize(features.float(), dim=1).cpu().numpy()
+        features = torch.cat([encode(torch.cat(part)) for part in chunks(crops(rows), 2 * batch)])
+        return F.normalize(features.float(), dim=1).cpu().numpy()
 
     work = list(jobs())
     features = np.concatenate(list(progress(infer(run, work), title, len(work), unit="batch")))

@@ -12,12 +12,13 @@ from fsod_aug.data import images
 from fsod_aug.data.dataset import Boxes, Picture
 from fsod_aug.data.geometry import Array
 from fsod_aug.models.crops import (
-    BATCH,
     IMAGENET_MEAN,
     IMAGENET_STD,
     Loader,
     encode_boxes,
     normalised,
+    pixels_of,
+    resized,
     square_crop,
 )
 from fsod_aug.models.transformer import Layer, Layers, scaled
@@ -46,9 +47,9 @@ class Dino:
         network.blocks = Layers([_layer(block, compute.dtype) for block in network.blocks], first_only=False)
         self.network, self.compute = network.to(compute.dtype), compute
 
-    def _tokens(self, photos: Sequence[Image.Image]) -> torch.Tensor:
+    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.network.forward_features(
-            normalised(photos, IMAGENET_MEAN, IMAGENET_STD, self.compute)
+            normalised(pixels, IMAGENET_MEAN, IMAGENET_STD, self.compute.dtype)
         ).float()
 
     @torch.no_grad()
@@ -56,7 +57,7 @@ class Dino:
         """Unit-length features of the whole image, and of a (rows, columns) grid of about `count` patches."""
         scale = (count / (image.width * image.height)) ** 0.5
         columns, rows = (max(round(side * scale), 2) for side in image.size)
-        tokens = self._tokens([image.resize((columns * PATCH, rows * PATCH), Image.Resampling.BICUBIC)])[0]
+        tokens = self._tokens(resized(pixels_of(image, self.compute), rows * PATCH, columns * PATCH))[0]
         features = torch.nn.functional.normalize(tokens, dim=1).cpu().numpy()
         return features[0], features[1:].reshape(rows, columns, -1)
 
@@ -65,12 +66,9 @@ class Dino:
     ) -> Array:
         if not len(boxes):
             return np.zeros((0, self.network.num_features), dtype=np.float32)
-        cut, batch = (
-            partial(square_crop, side=CROP_SIDE, margin=margin),
-            BATCH.get(self.compute.device.type, 16),
-        )
+        cut = partial(square_crop, side=CROP_SIDE, margin=margin)
         return encode_boxes(
-            lambda crops: self._tokens(crops)[:, 0], cut, pictures, boxes, batch, "DINOv2", load
+            lambda crops: self._tokens(crops)[:, 0], cut, pictures, boxes, self.compute, "DINOv2", load
         )
 
 

@@ -1,7 +1,6 @@
 """The ImageNet network behind DeFRCN's prototypical calibration block."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from torch import nn
 from fsod_aug.data import images
 from fsod_aug.data.dataset import Boxes, Picture, groups
 from fsod_aug.data.geometry import Array
-from fsod_aug.models.crops import IMAGENET_MEAN, IMAGENET_STD, Loader, normalised
+from fsod_aug.models.crops import IMAGENET_MEAN, IMAGENET_STD, Loader, normalised, pixels_of
 from fsod_aug.runtime import kernels
 from fsod_aug.runtime.device import Compute
 from fsod_aug.runtime.hub import timm_model
@@ -39,14 +38,12 @@ class _FusedBottleneck(nn.Module):
 
     def __init__(self, block: Bottleneck) -> None:
         super().__init__()
-        self.convs = [self._fused(conv) for conv in (block.conv1, block.conv2, block.conv3)]
-        self.shortcut = block.downsample and self._fused(
-            next(part for part in block.downsample if isinstance(part, nn.Conv2d))
-        )
-
-    @staticmethod
-    def _fused(conv: nn.Conv2d) -> partial:
-        return partial(kernels.convolve, conv, (kernels.pack_filters(conv.weight, conv), conv.bias))
+        convs = [
+            kernels.FrozenConvolution(part, (part.weight, part.bias))
+            for part in block.modules()
+            if isinstance(part, nn.Conv2d)
+        ]
+        self.convs, self.shortcut = convs[:3], None if block.downsample is None else convs[3]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return kernels.residual(x, self.convs, self.shortcut)
@@ -79,7 +76,7 @@ class RegionClassifier:
             size = (max(round(image.width * shrink), 1), max(round(image.height * shrink), 1))
             image, xyxy = image.resize(size, Image.Resampling.BILINEAR), xyxy * shrink
         maps = self.network.forward_features(
-            normalised([image], IMAGENET_MEAN, IMAGENET_STD, self.compute)
+            normalised(pixels_of(image, self.compute), IMAGENET_MEAN, IMAGENET_STD, self.compute.dtype)
         ).float()
         corners = torch.from_numpy(xyxy).to(maps)
         zeros = corners.new_zeros(len(corners), dtype=torch.long)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fsod_aug.runtime.kernels import Activation, linear, pack_matrix
+from fsod_aug.runtime.kernels import Activation, FrozenLinear
 
 
 def scaled(layer: nn.Linear, factor: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
@@ -27,18 +27,18 @@ class Layer:
     ) -> None:
         self.norms, self.heads, self.activation = [norm.to(dtype) for norm in norms], heads, activation
         self.qkv, self.projection, self.widen, self.narrow = (
-            (pack_matrix(weight.to(dtype).contiguous()), bias.to(dtype)) for weight, bias in weights
+            FrozenLinear((weight.to(dtype).contiguous(), bias.to(dtype))) for weight, bias in weights
         )
 
     def __call__(self, x: Tensor, wanted: slice) -> Tensor:
-        q, k, v = linear(self.norms[0](x), self.qkv).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(self.norms[0](x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         q = q[:, :, wanted]
         if x.is_cpu and x.dtype == torch.bfloat16:  # two plain products take half the fused kernel's time
             mixed = (q * q.shape[3] ** -0.5 @ k.mT).softmax(dim=3) @ v
         else:
             mixed = F.scaled_dot_product_attention(q, k, v)
-        x = linear(mixed.transpose(1, 2).flatten(2), self.projection, plus=x[:, wanted])
-        return linear(linear(self.norms[1](x), self.widen, self.activation), self.narrow, plus=x)
+        x = self.projection(mixed.transpose(1, 2).flatten(2), plus=x[:, wanted])
+        return self.narrow(self.widen(self.norms[1](x), self.activation), plus=x)
 
 
 class Layers(nn.Module):

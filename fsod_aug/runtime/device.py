@@ -37,7 +37,8 @@ class Compute:
         return cls(place, _native_dtype(place) if precision == "auto" else DTYPES[precision])
 
     def autocast(self) -> AbstractContextManager:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        """Without its cache of casts, which threads would share."""
+        return torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32, cache_enabled=False)
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.device.type == "cuda":

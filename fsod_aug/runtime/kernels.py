@@ -1,8 +1,8 @@
 """Convolutions and products with their activation and residual sum attached.
 
 On an x86 CPU, weights that never change can be packed into oneDNN's own layout, and the whole runs as one
-kernel. These are the operators that `torch.compile` emits, without its minutes of start-up. They have no
-gradient.
+kernel. These are the operators that `torch.compile` emits, without its minutes of start-up. Where a
+gradient must pass, and on other devices, the plain operators run.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,35 +26,57 @@ _ONEDNN = torch.ops.mkldnn
 
 
 @cache
-def _packs(device: str, dtype: torch.dtype) -> bool:
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (device == "cpu" and is_x86 and torch.backends.mkldnn.is_available()):
+def _has_kernels(dtype: torch.dtype) -> bool:
+    if not (
+        torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
+    ):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and _ONEDNN._is_mkldnn_bf16_supported())
 
 
-def pack_filters(weight: Tensor, conv: nn.Conv2d) -> Tensor:
-    if not _packs(weight.device.type, weight.dtype):
-        return weight
-    some_input = [1, conv.in_channels, 64, 64]
-    return _ONEDNN._reorder_convolution_weight(
-        weight, conv.padding, conv.stride, conv.dilation, conv.groups, some_input
-    )
+def _fuses(x: Tensor, dtype: torch.dtype) -> bool:
+    needs_gradient = x.requires_grad and torch.is_grad_enabled()
+    return x.is_cpu and x.numel() > 0 and not needs_gradient and _has_kernels(dtype)
+
+
+def geometry_of(conv: nn.Conv2d) -> tuple:
+    return conv.padding, conv.stride, conv.dilation, conv.groups
 
 
 def convolve(
-    conv: nn.Conv2d, weights: Weights, x: Tensor, then: Activation = "none", plus: Tensor | None = None
+    geometry: tuple, weights: Weights, x: Tensor, then: Activation = "none", plus: Tensor | None = None
 ) -> Tensor:
-    """`then(conv(x) + plus)`, with `weights` in place of the layer's own."""
-    weight, bias = weights
-    if not weight.is_mkldnn:
-        x = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
-        return _PLAIN[then](x if plus is None else x.add_(plus))
-    x = x.to(weight.dtype).contiguous(memory_format=torch.channels_last)
-    layer = (weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups)
-    if plus is None:
-        return _ONEDNN._convolution_pointwise(x, *layer, then, [], "")
-    return _ONEDNN._convolution_pointwise.binary(x, plus.to(x.dtype), *layer, "add", None, then, [], "")
+    """`then(conv(x) + plus)`, for a layer's `geometry_of`."""
+    padding, stride, dilation, groups = geometry
+    x = F.conv2d(x, *weights, stride, padding, dilation, groups)
+    return _PLAIN[then](x if plus is None else x.add_(plus))
+
+
+class FrozenConvolution:
+    """`convolve`, for weights that never change."""
+
+    def __init__(self, conv: nn.Conv2d, weights: Weights) -> None:
+        self.weight, self.bias = weights
+        self.geometry = geometry_of(conv)
+        self.by_shape: dict[torch.Size, Tensor] = {}
+        self.by_layout: dict[bytes, Tensor] = {}
+
+    def _packed(self, shape: torch.Size) -> Tensor:
+        """oneDNN picks one of a few layouts by the input's shape, and converts between them very slowly."""
+        if shape not in self.by_shape:
+            packed = _ONEDNN._reorder_convolution_weight(self.weight, *self.geometry, shape)
+            layout = _ONEDNN._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self.by_shape[shape] = self.by_layout.setdefault(layout, packed)
+        return self.by_shape[shape]
+
+    def __call__(self, x: Tensor, then: Activation = "none", plus: Tensor | None = None) -> Tensor:
+        if not _fuses(x, self.weight.dtype):
+            return convolve(self.geometry, (self.weight, self.bias), x, then, plus)
+        x = x.to(self.weight.dtype).contiguous(memory_format=torch.channels_last)
+        layer = (self._packed(x.shape), self.bias, *self.geometry)
+        if plus is None:
+            return _ONEDNN._convolution_pointwise(x, *layer, then, [], "")
+        return _ONEDNN._convolution_pointwise.binary(x, plus.to(x.dtype), *layer, "add", None, then, [], "")
 
 
 def residual(x: Tensor, convs: Sequence[Callable[..., Tensor]], shortcut: Callable | None) -> Tensor:
@@ -65,16 +87,18 @@ def residual(x: Tensor, convs: Sequence[Callable[..., Tensor]], shortcut: Callab
     return convs[-1](x, "relu", skipped)
 
 
-def pack_matrix(weight: Tensor) -> Tensor:
-    packs = weight.dtype == torch.bfloat16 and _packs(weight.device.type, weight.dtype)  # fp32 has MKL
-    return _ONEDNN._reorder_linear_weight(weight, 512) if packs else weight
+class FrozenLinear:
+    """`then(linear(x)) + plus`, for weights that never change."""
 
+    def __init__(self, weights: Weights) -> None:
+        self.weight, self.bias = weights
+        self.packed: Tensor | None = None
 
-def linear(x: Tensor, weights: Weights, then: Activation = "none", plus: Tensor | None = None) -> Tensor:
-    """`then(linear(x)) + plus`."""
-    weight, bias = weights
-    if weight.is_mkldnn:
-        x = _ONEDNN._linear_pointwise(x, weight, bias, then, [], "none")
-    else:
-        x = _PLAIN[then](F.linear(x, weight, bias))
-    return x if plus is None else x.add_(plus)
+    def __call__(self, x: Tensor, then: Activation = "none", plus: Tensor | None = None) -> Tensor:
+        if self.weight.dtype == torch.bfloat16 and _fuses(x, torch.bfloat16):  # fp32 has MKL
+            if self.packed is None:
+                self.packed = _ONEDNN._reorder_linear_weight(self.weight, 512)
+            x = _ONEDNN._linear_pointwise(x.to(torch.bfloat16), self.packed, self.bias, then, [], "none")
+        else:
+            x = _PLAIN[then](F.linear(x, self.weight, self.bias))
+        return x if plus is None else x.add_(plus)

@@ -77,4 +77,9 @@ def roi_align(
         per_sample_weights=torch.cat(weights).to(table.dtype),
     )
     pooled = pooled.to(levels[0].dtype).view(len(xyxy), -1)
-    return torch.empty_like(pooled).index_copy_(0, order, pooled).view(-1, side, side, channels).permute(0, 3, 1, 2)
+    return (
+        torch.empty_like(pooled)
+        .index_copy_(0, order, pooled)
+        .view(-1, side, side, channels)
+        .permute(0, 3, 1, 2)
+    )

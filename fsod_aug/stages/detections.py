@@ -31,6 +31,9 @@ class Calibration:
 
     def __init__(self, job: Job) -> None:
         self.job, self.settings = job, job.config.method.pcb
+        inputs = [self.settings.network, optional_path(self.settings.weights), job.file("shots.json")]
+        job.folder.ensure(Step("prototypes", inputs, self._make, circumstances=job.numerics))
+        self.prototypes = np.array(read_json(job.folder / "prototypes.json")["means"])
 
     @cached_property
     def network(self) -> RegionClassifier:
@@ -47,21 +50,6 @@ class Calibration:
             {"format_version": FORMAT_VERSION, "classes": shots.names, "means": means},
         )
 
-    def ensure(self) -> Path:
-        job = self.job
-        inputs = [
-            self.settings.network,
-            optional_path(self.settings.weights),
-            job.numerics,
-            job.file("shots.json"),
-        ]
-        job.folder.ensure(Step("prototypes", inputs, self._make))
-        return job.folder / "prototypes.json"
-
-    @cached_property
-    def prototypes(self) -> Array:
-        return np.array(read_json(self.ensure())["means"])
-
     def apply(self, found: Dataset, load: Loader = images.load) -> Dataset:
         rows = np.flatnonzero(found.is_of(self.job.novel))
         boxes, score = found.with_categories(numbered(self.job.novel)).boxes, found.boxes.score.copy()
@@ -77,7 +65,7 @@ def calibration(job: Job) -> Calibration | None:
     """Fusion has prototypes of its own, and takes PCB's place."""
     return (
         Calibration(job)
-        if job.config.method.pcb.enabled and job.has("shots.json") and not fuses(job)
+        if job.config.method.pcb.enabled and job.has("shots.json") and job.rescore != "fuse"
         else None
     )
 
@@ -119,9 +107,8 @@ def detected(
     columns = job.cached(name, inputs, partial(_detect, job, model, dataset, weak), title, shared=True)
     classes, info = numbered(columns.pop("classes").tolist()), {"threshold": float(columns.pop("threshold"))}
     found = Dataset(dataset.images, classes, Boxes.of(**columns), info)
-    if calibrated and (pcb := calibration(job)) and found.is_of(job.novel).any():
-        inputs += [pcb.settings, pcb.ensure()]
-        pcb.prototypes  # noqa: B018 - read by every process, before the first goes on alone
+    if calibrated and found.is_of(job.novel).any() and (pcb := calibration(job)):
+        inputs += [pcb.settings, pcb.prototypes.tobytes()]
         scores = job.cached(
             f"{name}-pcb", inputs, lambda: {"score": pcb.apply(found).boxes.score}, "calibrate (PCB)"
         )
@@ -130,11 +117,9 @@ def detected(
 
 
 def without_weak(job: Job, found: Dataset) -> Dataset:
-    return found.where(found.boxes.score > found.info.get("threshold", -1)) if fuses(job) else found
-
-
-def fuses(job: Job) -> bool:
-    return job.config.rescore == "fuse" and job.has("shots.json")
+    return (
+        found.where(found.boxes.score > found.info.get("threshold", -1)) if job.rescore == "fuse" else found
+    )
 
 
 def final_opinions(job: Job) -> Opinions:
@@ -156,14 +141,17 @@ class Rescorer:
         job, novel = self.job, self.job.novel
         if not (novel and set(novel) <= set(found.names)):
             return without_weak(job, found)
-        if fuses(job):
+        if job.rescore == "fuse":
             labels = found.labels(novel)
-            fused = self.opinions.fuse(found, fusion.regions(found, labels, fusion.REGION_FLOOR), name, load)
+            places = fusion.regions(
+                found, labels, fusion.REGION_FLOOR, self.opinions.scenes(found, name, load)
+            )
+            fused = self.opinions.fuse(found, places, name, load)
             base = without_weak(job, found.where(~found.is_of(novel))).boxes
             score = np.sqrt(fused.score).round(6)  # the same ranking, with right and wrong parting near 0.5
             boxes = Boxes.join([base, fused.but(label=labels[fused.label], score=score, notes=None)])
             return found.with_boxes(boxes[np.lexsort((-boxes.score, boxes.image))])
-        if job.config.rescore != "filter":
+        if job.rescore != "filter":
             return found
         shown = found.where(found.is_of(novel))
         make = partial(_clip_features, job, shown, load)
@@ -173,11 +161,17 @@ class Rescorer:
 
 
 class Pipeline:
-    """For pictures seen once: the models stay loaded and nothing is cached."""
+    """For pictures seen once: the models stay loaded and nothing is cached.
+
+    What the run has stored serves as it is, so that no training image is needed, even after an upgrade.
+    """
 
     def __init__(self, job: Job) -> None:
+        job.folder.any_circumstances = True
         self.pcb, self.rescore = calibration(job), Rescorer(job)
-        self.detector = detectors.detector(job, detectors.final_model(job), named=False, weak=fuses(job))
+        self.detector = detectors.detector(
+            job, detectors.final_model(job), named=False, weak=job.rescore == "fuse"
+        )
 
     def __call__(self, pictures: Sequence[Picture], load: Loader = images.load) -> Dataset:
         classes, info = numbered(self.detector.classes, first=0), {"threshold": self.detector.threshold}

@@ -1,6 +1,7 @@
 """`eval`: detections.json, metrics.json and the closing table."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def _fp_ratios(job: Job, final: str) -> dict[str, Any]:
         found = detections.detected(job, model, sample, "base", calibrated=False)
         found = found.where(found.is_of(job.novel) & (found.boxes.score > job.config.mine.threshold))
         views = {model: found}
-        if model == final and job.config.rescore == "filter":
+        if model == final and job.rescore == "filter":
             views["rescored"] = detections.Rescorer(job)(found, f"base-{model}")
         for name, view in views.items():
             flagged = np.unique(view.boxes.image[view.boxes.score > job.config.mine.threshold])
@@ -56,7 +57,7 @@ def _fp_ratios(job: Job, final: str) -> dict[str, Any]:
 
 def _setting(job: Job, model: str) -> dict[str, Any]:
     """What must stand beside a result for it to be compared with another."""
-    config = job.config
+    config = replace(job.config, rescore=job.rescore)
     setting: dict[str, Any] = {"metric": metric_of(job), "model": model, "rescore": config.rescore}
     setting |= {"novel": job.novel, "test_images": len(job.test.images), "label": config.label}
     # What tells runs apart in a table: every setting that is not at the schema's default.
@@ -78,27 +79,16 @@ def _setting(job: Job, model: str) -> dict[str, Any]:
     return setting
 
 
-def _settle_rescoring(job: Job) -> None:
-    """A recipe's rescoring applies where it can, and to a file of detections only when asked for."""
-    config, asked = job.config, "rescore" in job.given
-    if config.rescore == "fuse" and asked:
-        job.file("shots.json")
-    unasked_file = config.detections and not asked and "recipe" not in job.given
-    if unasked_file or (config.rescore == "fuse" and not detections.fuses(job)):
-        config.rescore = "none"
-
-
 def main(job: Job) -> dict[str, Any]:
     config, test = job.config, job.test
     if not job.has("shots.json"):
         test.labels(job.novel)
-    _settle_rescoring(job)
     if config.detections:
         model, raw, ratios = "file", read_results(Path(config.detections), test), {}
     else:
         model = train.valid_model(job)
         raw, ratios = (
-            detections.detected(job, model, test, "test", weak=detections.fuses(job)),
+            detections.detected(job, model, test, "test", weak=job.rescore == "fuse"),
             _fp_ratios(job, model),
         )
         if not set(raw.names) & set(test.names):
@@ -107,7 +97,7 @@ def main(job: Job) -> dict[str, Any]:
 
     def make(work: Path) -> None:
         metrics = scores_of(job, found) | {"setting": setting, "fp_ratio": ratios}
-        if config.rescore != "none":
+        if job.rescore != "none":
             metrics["without_rescoring"] = scores_of(job, detections.without_weak(job, raw))
         write_json(work / "metrics.json", metrics | {"format_version": FORMAT_VERSION}, pretty=True)
         write_results(work / "detections.json", found.with_categories(test.categories))

@@ -71,6 +71,7 @@ def _link_or_copy(source: Path, target: Path) -> None:
 class RunFolder:
     def __init__(self, root: Path, reuse: Path | None = None) -> None:
         self.root, self.reuse = root, reuse
+        self.any_circumstances = False  # whether a valid result counts as up to date
         self._digests: dict[tuple[Path, int, int, int], str] = {}
 
     def __truediv__(self, name: str) -> Path:
@@ -114,7 +115,8 @@ class RunFolder:
 
     def is_current(self, step: Step) -> bool:
         stamp = _stamp(self.root, step.name)
-        return stamp.key == self.key(step) and all((self.root / name).is_file() for name in stamp.files)
+        fits = self.is_valid(step) if self.any_circumstances else stamp.key == self.key(step)
+        return fits and all((self.root / name).is_file() for name in stamp.files)
 
     def is_valid(self, step: Step) -> bool:
         """Made from these inputs, if perhaps in other circumstances."""

@@ -25,10 +25,8 @@ def searched(job: Job) -> Dataset:
     """
     shots, base, cap = job.read("shots.json"), job.read("base.json"), job.config.harvest.images
     own = shots.where(shots.is_of(job.novel)).labelled()
-    position = {(picture.root, picture.file_name): index for index, picture in enumerate(base.images)}
     items = []
-    for index, picture in enumerate(own.images):
-        place = position.get((picture.root, picture.file_name))
+    for index, (picture, place) in enumerate(zip(own.images, base.positions_of(own.images), strict=True)):
         items.append(
             (picture, Boxes.join([own.boxes_of(index), *([] if place is None else [base.boxes_of(place)])]))
         )
@@ -70,23 +68,33 @@ def _write(
     )
 
 
-def _round(job: Job, model: str, earlier: str | None, name: str) -> None:
-    known, opinions, settings = searched(job), Opinions(job, earlier), job.config.harvest
-    found = detections.detected(job, model, known, "harvest", weak=True, calibrated=False)
-    found = found.with_categories(known.categories)
-    places = harvesting.unexplained(
-        fusion.regions(found, known.labels(job.novel), fusion.FLOOR), known, settings.regions
-    )
-    fused = opinions.fuse(known, places, f"harvest-{model}")
+def _search(job: Job, model: str, known: Dataset, is_likely: Array) -> Dataset:
+    """Detections on the likely images, and on those whose labels do not account for their base objects."""
+    is_base = [place is not None for place in job.backgrounds().labelled().positions_of(known.images)]
+    chosen = np.flatnonzero(is_likely | ~np.array(is_base))
+    found = detections.detected(job, model, known.take(chosen), "harvest", weak=True, calibrated=False)
+    boxes = found.with_categories(known.categories).boxes
+    return known.with_boxes(boxes.but(image=chosen[boxes.image]))
+
+
+def _round(job: Job, known: Dataset, model: str, earlier: str | None, name: str) -> None:
+    opinions, settings = Opinions(job, earlier), job.config.harvest
+    scenes = opinions.scenes(known, "harvest")
+    found = _search(job, model, known, harvesting.worth_a_search(scenes, opinions.evidence.text_trust))
+    places = fusion.regions(found, known.labels(job.novel), fusion.FLOOR, scenes)
+    places = harvesting.unexplained(places, known, scenes, settings.regions)
+    # The model has learnt these very images, so its confidence says nothing of how well a box fits.
+    fused = opinions.fuse(known, places, f"harvest-{model}", sure_boxes_stay=False)
     inputs = [settings, labels_digest(known), labels_digest(known.with_boxes(fused)), fused.score.tobytes()]
     make = partial(_write, job, name, known, found, fused, opinions.evidence.strength)
     job.folder.ensure(Step(name.removesuffix(".json"), inputs, make, title="harvest", files=(name,)))
 
 
 def main(job: Job) -> None:
+    known = searched(job)
     if job.config.harvest.rounds == 1:
-        _round(job, "finetune", None, "harvested.json")
+        _round(job, known, "finetune", None, "harvested.json")
         return
-    _round(job, "finetune", None, "harvested-first.json")
+    _round(job, known, "finetune", None, "harvested-first.json")
     job.folder.ensure(train.step(job, "interim"))
-    _round(job, "interim", "harvested-first.json", "harvested.json")
+    _round(job, known, "interim", "harvested-first.json", "harvested.json")

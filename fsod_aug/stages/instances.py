@@ -6,7 +6,6 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from PIL import Image
 
 from fsod_aug.augment.diversity import preferences
@@ -52,11 +51,10 @@ def _ranked(job: Job, pictures: Dataset, name: str) -> tuple[Array, Array]:
     from fsod_aug.models.clip import prompts
 
     synthetic, shots, count = job.config.synthetic, job.read("shots.json"), len(pictures.images)
-    whole = Boxes.of(np.arange(count), 0, np.hstack([np.zeros((count, 2)), pictures.sizes_wh]))
     labelled = (
         pictures.boxes[[pictures.rows_of(index)[0] for index in range(count)]]
         if len(pictures.boxes)
-        else whole
+        else pictures.frames()
     )
     features = job.clip.encode_boxes(pictures.images, labelled)
     text = job.clip.encode_texts(prompts([name]))[0]

@@ -97,7 +97,7 @@ class Job:
                 (work / file).parent.mkdir(parents=True, exist_ok=True)
                 np.savez(work / file, **arrays)
 
-        self.folder.ensure(Step(name, [self.numerics, inputs], save, shared, title))
+        self.folder.ensure(Step(name, inputs, save, shared, title, circumstances=self.numerics))
         with np.load(self.folder / file) as arrays:
             return dict(arrays)
 
@@ -143,8 +143,8 @@ class Job:
     def backgrounds(self) -> Dataset:
         """The base images in the seeded order that stages visit them. A shot's own image is not one."""
         base = self.read("base.json")
-        own = {(picture.root, picture.file_name) for picture in self.read("shots.json").images}
-        free = [index for index, p in enumerate(base.images) if (p.root, p.file_name) not in own]
+        shots = self.read("shots.json").positions_of(base.images)
+        free = [index for index, place in enumerate(shots) if place is None]
         labelled = [index for index in free if not base.images[index].note("unlabelled")]
         return base.take(seeded(self.config.seed, "visit").permutation(np.array(labelled or free, dtype=int)))
 
@@ -164,6 +164,16 @@ class Job:
             for name, stage in (("harvested.json", "harvest"), ("pasted.json", "paste"))
             if stage in self.plan
         ]
+
+    @property
+    def rescore(self) -> str:
+        """A recipe's rescoring applies where it can, and to a file of detections only when asked for."""
+        config = self.config
+        if config.detections and not self.given & {"rescore", "recipe"}:
+            return "none"
+        if config.rescore == "fuse" and "rescore" in self.given:
+            self.file("shots.json")
+        return "none" if config.rescore == "fuse" and not self.has("shots.json") else config.rescore
 
     @property
     def numerics(self) -> str:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from fsod_aug.models.crops import CropEncoder, Loader
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MARGIN = 0.1  # of context around each box
 BASE_BOXES, BACKGROUND_BOXES, MOST_SHOTS = 240, 120, 30
@@ -96,9 +98,7 @@ def _reference(job: Job) -> dict[str, Array]:
     }
 
 
-def _grids(
-    job: Job, pictures: Sequence[Picture], use: Callable[[int, Array], Array], load: Loader
-) -> list[Array]:
+def _grids(job: Job, pictures: Sequence[Picture], use: Callable[[int, Array], T], load: Loader) -> list[T]:
     from fsod_aug.runtime.threads import infer
 
     dino = job.dino
@@ -154,24 +154,41 @@ class Opinions:
         self.outlines = Outlines(arrays.pop("discriminants"), arrays.pop("outline_trust"))
         self.evidence = Evidence(**arrays)
 
+    def scenes(self, dataset: Dataset, name: str | None, load: Loader = images.load) -> Array:
+        """(image, novel class): what CLIP's text makes of each whole image, as far as it is trusted."""
+        job, trust, whole = self.job, self.evidence.text_trust, dataset.frames()
+        if not trust.any():
+            return np.zeros((len(whole), len(trust)))
+
+        def encode() -> dict[str, Array]:
+            return {"clip": job.clip.encode_boxes(dataset.images, whole, load=load).astype(np.float16)}
+
+        title = f"a first look (CLIP) at {len(whole)} images"
+        seen = job.computed(
+            name and f"{name}-scenes", dataset.with_boxes(whole), job.config.clip, encode, title
+        )
+        return self.evidence.by_text(**seen) * trust
+
     def _outlines_of(self, found: Dataset, load: Loader) -> dict[str, Array]:
         """Only images with a believed detection are worth the pass."""
-        boxes, result = _in_shares(found), np.zeros((len(found.boxes), 4))
+        boxes, xyxy, likeness = _in_shares(found), np.zeros((len(found.boxes), 4)), np.zeros(len(found.boxes))
         believed = (fusion.beliefs(boxes) > LOOK_CLOSER) & (self.outlines.outline_trust[boxes.label] > 0)
         chosen = np.unique(boxes.image[believed]).tolist()
-
-        def around(n: int, grid: Array) -> Array:
-            rows = found.rows_of(chosen[n])
-            return self.outlines.around(grid, boxes.label[rows], boxes.xyxy[rows])
-
-        for image, shares in zip(
-            chosen, _grids(self.job, [found.images[n] for n in chosen], around, load), strict=True
-        ):
-            result[found.rows_of(image)] = shares * np.tile(found.images[image].size, 2)
-        return {"xyxy": result}
+        rows = [found.rows_of(image) for image in chosen]
+        pictures = [found.images[image] for image in chosen]
+        results = _grids(self.job, pictures, lambda n, grid: self.outlines.around(grid, boxes[rows[n]]), load)
+        for own, result in zip(rows, results, strict=True):
+            xyxy[own], likeness[own] = result
+        return {"outline_xyxy": xyxy * np.tile(found.sizes_wh[boxes.image], 2), "likeness": likeness}
 
     def fuse(
-        self, dataset: Dataset, places: fusion.Regions, name: str | None, load: Loader = images.load
+        self,
+        dataset: Dataset,
+        places: fusion.Regions,
+        name: str | None,
+        load: Loader = images.load,
+        *,
+        sure_boxes_stay: bool = True,
     ) -> Boxes:
         """Novel detections, labelled by position in the novel classes. With a `name`, the passes are cached."""
         job, shown = self.job, dataset.with_boxes(places.boxes)
@@ -187,4 +204,5 @@ class Opinions:
             partial(self._outlines_of, fused, load),
             "outlines",
         )
-        return fusion.distinct(self.outlines.mend(fused.boxes, outlines["xyxy"]))
+        support = fusion.supports(fused.boxes) * sure_boxes_stay
+        return fusion.distinct(self.outlines.mend(fused.boxes, support, **outlines))

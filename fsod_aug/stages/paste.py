@@ -83,11 +83,10 @@ def _cutmix(background: Source, shot: Source, rng: Rng) -> Scene:
 
 def _selected_backgrounds(job: Job) -> dict[str, list[Source]]:
     selected, base = job.read("selected.json"), job.read("base.json")
-    position = {(picture.root, picture.file_name): index for index, picture in enumerate(base.images)}
-    names, sources = [], []
+    names, sources, places = [], [], base.positions_of(selected.images)
     for index, picture in enumerate(selected.images):
         if picture.note("kind") != "instance":
-            if (place := position.get((picture.root, picture.file_name))) is None:
+            if (place := places[index]) is None:
                 raise UserError(
                     f"{job.file('selected.json')}: {picture.file_name} is no base image. Run `select` again."
                 )
@@ -146,9 +145,8 @@ def _make(job: Job, work: Path) -> None:
     composites = [*_from_shots(job), *_from_pictures(job)]
     uses: Counter[str] = Counter()
     names = []
-    for (
-        composite
-    ) in composites:  # the stem stays the background's; a second use goes into a folder of its own
+    for composite in composites:
+        # The stem stays the background's; a second use goes into a folder of its own.
         stem = composite.background.picture.stem
         uses[stem.lower()] += 1
         names.append(

@@ -31,8 +31,7 @@ def _check_models(job: Job) -> None:
             getattr(job, name)
 
     job.folder.ensure(Step("check-models", [needed, config.clip], load))
-    if pcb := detections.calibration(job):
-        pcb.ensure()
+    detections.calibration(job)  # which makes its prototypes
 
 
 def _images_to_search(job: Job) -> list[Picture]:
@@ -69,7 +68,7 @@ def main(job: Job) -> dict[str, Any] | None:
             job.folder.ensure(train.step(job, stage))
         else:
             import_module(f"fsod_aug.stages.{stage}").main(job)
-    if detections.fuses(job) and not config.data.test:
+    if job.rescore == "fuse" and not config.data.test:
         detections.final_opinions(job)  # now, so that `predict` needs nothing outside the run folder
     metrics = eval.main(job) if config.data.test else None
     if config.report.enabled:

@@ -1,6 +1,7 @@
 """What each of a run's trainings starts from, sees and follows."""
 
 from dataclasses import asdict
+from typing import Any
 
 from fsod_aug.data.files import read_yaml
 from fsod_aug.detector.schedule import Schedule, resolve
@@ -30,6 +31,14 @@ def head_start(job: Job) -> str:
     return method.start or ("remove" if method.protocol == "novel_only" else usual)
 
 
+def overrides(job: Job, model: str) -> dict[str, Any]:
+    """The fields of a schedule that the user set."""
+    config = job.config
+    layers = [config.base] if model == "base" else [config.train]
+    layers += [config.retrain] if model in ("interim", "augmented") else []
+    return {key: value for layer in layers for key, value in asdict(layer).items() if value is not None}
+
+
 def schedule_for(job: Job, model: str) -> Schedule:
     """`model` is base, novel (the first half of TFA's combine), finetune, interim or augmented."""
     config, method = job.config, job.config.method
@@ -45,7 +54,4 @@ def schedule_for(job: Job, model: str) -> Schedule:
         "protocol": method.protocol,
         "classifier": method.classifier,
     }
-    layers = [config.base] if model == "base" else [config.train]
-    layers += [config.retrain] if model in ("interim", "augmented") else []
-    overrides = {key: value for layer in layers for key, value in asdict(layer).items() if value is not None}
-    return resolve([rule for file in files for rule in read_yaml(file)], case, overrides)
+    return resolve([rule for file in files for rule in read_yaml(file)], case, overrides(job, model))

@@ -9,7 +9,7 @@ from fsod_aug.data.errors import UserError
 from fsod_aug.stages import detectors, preflight
 from fsod_aug.stages.folder import Step
 from fsod_aug.stages.job import Job
-from fsod_aug.stages.schedules import added_files, head_start, on_harvest, origin, schedule_for
+from fsod_aug.stages.schedules import added_files, head_start, on_harvest, origin, overrides, schedule_for
 
 log = logging.getLogger(__name__)
 
@@ -22,28 +22,32 @@ def _title(job: Job, model: str) -> str:
 
 
 def step(job: Job, model: str) -> Step:
+    """The inputs are what the user chose. A release with another default schedule leaves old models valid."""
     config, method = job.config, job.config.method
-    inputs: list[Any] = [method.affine, method.twin, job.file("base.json")]
+    inputs: list[Any] = [
+        method.affine,
+        method.twin,
+        config.schedule,
+        config.benchmark.name,
+        overrides(job, model),
+    ]
+    schedules = [schedule_for(job, model)]
     if model == "base":
         pretrained, datasets = config.detector.pretrained, ["base.json"]
-        inputs += [
-            schedule_for(job, model),
-            config.base_seed,
-            detectors.config_files(detectors.config_path(job)),
-        ]
+        inputs += [config.base_seed, detectors.config_files(detectors.config_path(job))]
         inputs += [Path(pretrained) if pretrained and Path(pretrained).is_file() else pretrained]
     else:
         datasets = ["shots.json", *added_files(job, model), *["base.json"] * (method.protocol == "with_base")]
-        inputs += [config.seed, schedule_for(job, model), detectors.model_inputs(job, origin(job, model))]
-        inputs += [method.protocol, method.classifier, head_start(job), config.benchmark.name]
-        inputs += [schedule_for(job, "novel")] if head_start(job) == "combine" else []
+        inputs += [config.seed, job.file("base.json"), detectors.model_inputs(job, origin(job, model))]
+        inputs += [method.name, method.schedules, method.protocol, method.classifier, head_start(job)]
+        schedules += [schedule_for(job, "novel")] if head_start(job) == "combine" else []
     return Step(
         model,
         [inputs, [job.file(name) for name in datasets]],
         lambda work: import_module("fsod_aug.stages.fitting").fit(job, model, work),
         shared=True,
         title=f"train {model}: {_title(job, model)}",
-        circumstances=[job.numerics, [job.pixels(job.read(name).images) for name in datasets]],
+        circumstances=[job.numerics, schedules, [job.pixels(job.read(name).images) for name in datasets]],
         files=(f"model_{model}.pth",),
     )
 

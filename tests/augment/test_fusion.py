@@ -8,7 +8,7 @@ from torchvision.ops import nms
 
 from fsod_aug.augment import fusion, harvesting
 from fsod_aug.augment.evidence import weigh
-from fsod_aug.augment.outlines import fit_outlines
+from fsod_aug.augment.outlines import fit_outlines, outline
 from fsod_aug.augment.rescoring import unit
 from fsod_aug.data.dataset import Boxes, Dataset, Picture, numbered
 from fsod_aug.detector.views import balanced, in_doubt, records_of
@@ -33,13 +33,21 @@ def test_a_second_opinion_relabels_a_region_and_a_fragment_is_demoted():
     found = dataset(
         Boxes.of(0, [1, 2, 1, 1, 0], [WHOLE, WHOLE, PART, APART, APART], score=[0.8, 0.1, 0.5, 0.5, 0.2])
     )
-    places = fusion.regions(found, np.array([1, 2]), 0.03)
+    places = fusion.regions(found, np.array([1, 2]), 0.03, np.zeros((1, 2)))
     assert places.boxes.xyxy.tolist() == [WHOLE, PART, APART]
     fused = fusion.fuse(places, np.array([[0.9, 0], [0.9, 0], [0.9, 0]]), np.ones(2))
     assert fused.label.tolist() == [0, 0, 0] and fused.score[1] == pytest.approx(fused.score[2] / 2)
     assert fusion.fuse(places, np.array([[0, 0.9]] * 3), np.ones(2)).label.tolist() == [1, 1, 1]
     untrusted = fusion.fuse(places, np.array([[0, 0.9]] * 3), np.zeros(2))
     assert untrusted.label[untrusted.score.argmax()] == 0
+
+
+def test_a_telling_scene_also_shows_its_base_and_weak_detections():
+    boxes = Boxes.of(0, [1, 0, 2], [WHOLE, APART, PART], score=[0.5, 0.9, 0.02])
+    found = dataset(Boxes.join([boxes, boxes.but(image=1)]), 2)
+    places = fusion.regions(found, np.array([1, 2]), 0.05, np.array([[0.1, 0.1], [0.1, 0.8]]))
+    assert places.boxes.image.tolist() == [0, 1, 1, 1]
+    assert places.boxes.xyxy.tolist() == [WHOLE, WHOLE, APART, PART]
 
 
 def features(rng, labels, informative):
@@ -72,20 +80,40 @@ def test_outlines_complete_a_partial_box_unless_objects_touch(touching):
     quarters = [[x, y, x + 0.2, y + 0.2] for x in (0.2, 0.4, 0.6) for y in (0.2, 0.4, 0.6)]
     own = quarters if touching else [[0.2, 0.2, 0.8, 0.8]]
     outlines = fit_outlines(grids, Boxes.join(Boxes.of(n, 0, own) for n in range(4)), 1)
-    found = Boxes.of(0, 0, [[0.2, 0.2, 0.5, 0.8], [0.85, 0.85, 1, 1]], score=1)
-    mended = outlines.mend(found, outlines.around(grids[0], found.label, found.xyxy))
-    assert mended.xyxy[0, 2] == pytest.approx(0.5 if touching else 0.62, abs=0.02)
-    assert mended.score[1] == pytest.approx(1 if touching else 0.3, abs=0.01)
+    half, ground = [0.2, 0.2, 0.5, 0.8], [0.85, 0.85, 1, 1]
+    found = Boxes.of(0, 0, [half, half, ground], score=1)
+    mended = outlines.mend(found, np.array([0, 1, 0]), *outlines.around(grids[0], found))
+    assert mended.xyxy[:2, 2] == pytest.approx([0.5 if touching else 0.74, 0.5], abs=0.02)
+    assert mended.score[2] == 1 if touching else mended.score[2] < mended.score[0] / 4
+
+
+def test_an_outline_adapts_to_a_ground_that_resembles_the_class():
+    mask = np.zeros((10, 10), dtype=int)
+    mask[3:7, 2:8] = 1
+    grid = features(np.random.default_rng(0), mask.ravel(), True).reshape(10, 10, 32)
+    lights_up_everywhere = np.append(0.5 * np.eye(32)[1], 0.8)
+    box, _ = outline(grid, lights_up_everywhere, np.array([0.2, 0.3, 0.5, 0.7]))
+    assert box == pytest.approx([0.2, 0.3, 0.8, 0.7], abs=0.03)
 
 
 def test_harvest_skips_labelled_objects_confirms_the_believed_and_doubts_the_rest():
     places = fusion.Regions(Boxes.of(0, 0, [WHOLE, APART]), np.ones((2, 2)))
-    assert harvesting.unexplained(places, dataset(Boxes.of(0, 0, WHOLE)), 9).boxes.xyxy.tolist() == [APART]
+    known, scenes = dataset(Boxes.of(0, 0, WHOLE), 2), np.array([[0, 0], [0.5, 0.5]])
+    assert harvesting.unexplained(places, known, scenes, 9).boxes.xyxy.tolist() == [APART]
+    places = fusion.Regions(Boxes.of([0, 1], 0, [APART, APART]), np.array([[0.5, 0.5], [0.1, 0.1]]))
+    assert harvesting.unexplained(places, known, scenes, 1).boxes.image.tolist() == [1]
     beliefs = [{"belief": value} for value in (0.9, 0.9, 0.3, 0.05, 0.9, 0.9)]
     xyxy, scores = [WHOLE, PART, APART, WHOLE, WHOLE, WHOLE], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4]
     found = Boxes.of([0, 0, 0, 1, 2, 3], [0, 0, 0, 0, 1, 0], xyxy, score=scores, notes=beliefs)
     sure, doubtful = harvesting.sort_out(found, np.array([1, 0]), 0.5, per_class=1)
     assert (sure.score.tolist(), doubtful.score.tolist()) == ([0.9], [0.8, 0.7, 0.5, 0.4])
+
+
+def test_only_likely_images_are_searched_where_clip_knows_the_classes():
+    scenes = np.random.default_rng(0).random((1000, 2)) * [1, 0.01]
+    chosen = harvesting.worth_a_search(scenes, np.ones(2))
+    assert chosen.sum() == 300 and chosen[np.argsort(-scenes, axis=0)[:140]].all()
+    assert harvesting.worth_a_search(scenes, np.array([1, 0])).all()
 
 
 def test_training_ignores_doubt_and_balances_the_classes():

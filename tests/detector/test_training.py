@@ -22,8 +22,9 @@ from fsod_aug.detector.mapper import CropPasteMapper
 from fsod_aug.detector.methods import Trainer
 from fsod_aug.detector.model import FewShotRCNN, Parts
 from fsod_aug.detector.schedule import Schedule
-from fsod_aug.detector.training import Training, seeded_torch
+from fsod_aug.detector.training import Training
 from fsod_aug.detector.views import Stream, records_of, render
+from fsod_aug.runtime.draws import Draws
 from fsod_aug.stages import detectors
 from fsod_aug.stages.schedules import schedule_for
 
@@ -158,7 +159,7 @@ def test_accumulated_groups_take_the_step_of_stock_detectron2_on_several_gpus(ti
     for slot in range(3):
         image, targets = render(ours.streams[0][slot], 1333)
         pixels = torch.from_numpy(np.array(image)).flip(2).permute(2, 0, 1)
-        with EventStorage(), seeded_torch(0, "step", 0, slot):
+        with EventStorage(), Draws(0, "step", 0, slot):
             (sum(stock([{"image": pixels, "instances": targets}]).values()) / 3).backward()
     torch.optim.SGD(
         [p for p in stock.parameters() if p.requires_grad], 0.1, momentum=0.9, weight_decay=1e-4
@@ -177,6 +178,20 @@ def test_the_cache_changes_nothing_and_keeps_to_its_budget(tiny, records, traina
         run.run()
     assert [bool(run.split.cache) for run in runs] == [False, True]
     torch.testing.assert_close(*(run.model.state_dict() for run in runs), atol=0, rtol=0)
+
+
+def test_groups_side_by_side_end_where_groups_in_turn_do(tiny, records):
+    schedule = Schedule(batch=3, group=1, trainable=["fpn", "rpn", "twin", "predictor"], dropout=0.5)
+    states, cores = [], torch.get_num_threads()
+    for threads in (1, 3):  # either way, a group has one thread
+        torch.set_num_threads(threads)
+        try:
+            model = grown(tiny, "fpn", PARTS["mfdc"])
+            Trainer(FP32, 0).fit("t", model, replace(schedule, distill_from=1), 4, records, novel=NOVEL)
+        finally:
+            torch.set_num_threads(cores)
+        states.append(model.state_dict())
+    torch.testing.assert_close(*states, atol=0, rtol=0)
 
 
 def test_an_interrupted_training_ends_where_an_unbroken_one_does(tiny, records, tmp_path, monkeypatch):

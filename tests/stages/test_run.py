@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from helpers import cli, contents, read, shell, tensors
 from pycocotools.coco import COCO
 
 from fsod_aug.data.files import write_json
+from fsod_aug.detector.schedule import resolve
 from fsod_aug.stages.folder import RunFolder
 
 
@@ -241,3 +243,23 @@ def test_best_by_stages_equals_its_run_and_marks_what_it_harvests(keys, stand_in
     cli("eval", "rescore=none", f"out={tmp_path}/whole")
     alone = read(tmp_path / "whole/metrics.json")
     assert fused["without_rescoring"]["per_class"] == alone["per_class"] and fused["bAP"] == alone["bAP"]
+
+
+def test_a_run_outlives_an_upgrade_and_predicts_without_its_training_images(
+    keys, toy, stand_ins, tmp_path, monkeypatch
+):
+    data, out = shutil.copytree(toy, tmp_path / "data"), f"out={tmp_path}/run"
+    cli("run", *keys, "recipe=best", f"data.train={data}/train.json", out)
+    cli("predict", f"images={toy}/pictures/star", out)
+    scores, found = (read(tmp_path / "run" / name) for name in ("metrics.json", "predictions.json"))
+    monkeypatch.setattr("fsod_aug.stages.folder.__version__", "99")
+    monkeypatch.setattr(
+        "fsod_aug.stages.schedules.resolve", lambda *arguments: replace(resolve(*arguments), lr=0.123)
+    )
+    data.rename(tmp_path / "away")
+    (tmp_path / "run/predictions.json").unlink()
+    cli("predict", f"images={toy}/pictures/star", out)
+    assert found and read(tmp_path / "run/predictions.json") == found
+    (tmp_path / "away").rename(data)
+    cli("eval", out)
+    assert read(tmp_path / "run/metrics.json") == scores
