@@ -37,7 +37,7 @@ from fsod_aug.stages.detectors import CONFIGS
 from fsod_aug.stages.schedules import schedule_for
 
 BASE = [name for name in VOC if name not in NOVEL]
-IMAGES = {"352": 200, "800": 100, "r101_c4": 6, "r101_fpn": 8}
+IMAGES = {"352": 600, "800": 200, "r101_c4": 6, "r101_fpn": 8}
 
 
 def _detector(bench: Bench, kind: str) -> dict[str, Path]:
@@ -61,7 +61,8 @@ def _random_weights(kind: str, bench: Bench) -> Timing:
 
 
 def _sample(bench: Bench, kind: str) -> Dataset:
-    return bench.dataset("test").take(range(IMAGES[kind] * (1 if bench.torch_device == "cpu" else 6)))
+    test = bench.dataset("test")
+    return test.take(range(len(test.images))[: IMAGES[kind] * (1 if bench.torch_device == "cpu" else 6)])
 
 
 def _accuracy(kind: str, test: Dataset, found: list[tuple]) -> str:

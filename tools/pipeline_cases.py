@@ -84,7 +84,8 @@ def _stock_experiment(bench: Bench) -> Timing:
 def _our_experiment(bench: Bench) -> Timing:
     keys = bench.keys("experiment") | TFA | {"recipe": "cnpb", "data.test": bench.split("test")}
     seconds = timed(lambda: api.run(keys))
-    return Timing(seconds, f"with its report; nAP50 {read_json(keys['out'] / 'metrics.json')['nAP50']:.1f}")
+    metrics = read_json(bench.scratch / "experiment/metrics.json")
+    return Timing(seconds, f"with its report; nAP50 {metrics['nAP50']:.1f}")
 
 
 def _sweep(values: tuple[str, ...], bench: Bench) -> float:

@@ -57,7 +57,7 @@ def _box_of_mask(heat: Array, shares_xyxy: Array) -> Array:
     mask = cv2.resize(heat.astype(np.float32), size) > LEVEL
     count, pieces, facts, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
     x0, y0, x1, y1 = geometry.pixel_box(shares_xyxy * np.tile(size, 2), size)
-    cells = np.bincount(pieces[y0:y1, x0:x1].ravel(), minlength=count)[1:]
+    cells = np.bincount(pieces[y0:y1, x0:x1].astype(int).ravel(), minlength=count)[1:]
     if not cells.any():
         return np.zeros(4)
     # The largest piece, and others that lie mostly inside: something may stand in front.

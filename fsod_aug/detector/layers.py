@@ -91,7 +91,7 @@ class FusedBottleneck(BottleneckBlock):
 
 class FusedStem(BasicStem):
     def forward(self, x: Tensor) -> Tensor:
-        return F.max_pool2d(self.conv1(x, "relu"), kernel_size=3, stride=2, padding=1)
+        return kernels.stem_pool(self.conv1(x, "relu"))
 
 
 class RegionLinear(nn.Linear):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import open_clip
@@ -52,7 +52,7 @@ def _layer(block: ResidualAttentionBlock, dtype: torch.dtype) -> Layer:
     return Layer((block.ln_1, block.ln_2), weights, attention.num_heads, activation, dtype)
 
 
-def _is_plain(visual: torch.nn.Module) -> bool:
+def _is_plain(visual: Any) -> bool:
     """Whether an image tower is built as OpenAI's transformers are. The others run as open_clip has them."""
     return (
         type(visual) is VisionTransformer

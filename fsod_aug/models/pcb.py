@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from timm.models.resnet import Bottleneck
+from timm.models.resnet import Bottleneck, ResNet
 from torch import nn
 
 from fsod_aug.data import images
@@ -49,8 +49,15 @@ class _FusedBottleneck(nn.Module):
         return kernels.residual(x, self.convs, self.shortcut)
 
 
-def fuse_bottlenecks(network: nn.Module) -> None:
+class _StemPool(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return kernels.stem_pool(x)
+
+
+def fuse_blocks(network: nn.Module) -> None:
     """Blocks with anything more than convolutions and ReLUs stay as timm has them."""
+    if type(network) is ResNet and (type(network.act1), type(network.maxpool)) == (nn.ReLU, nn.MaxPool2d):
+        network.maxpool = _StemPool()
     plain = (Bottleneck, nn.Sequential, nn.Conv2d, nn.ReLU, nn.Identity)
     for stage in network.children():
         for name, block in list(stage.named_children()):
@@ -68,7 +75,7 @@ class RegionClassifier:
         self.classifier = self.network.get_classifier().to(compute.device)
         self.network.reset_classifier(0)
         self.network.to(compute.device, compute.dtype, memory_format=torch.channels_last)
-        fuse_bottlenecks(self.network)
+        fuse_blocks(self.network)
         self.compute = compute
 
     def _logits(self, image: Image.Image, xyxy: Array) -> Array:

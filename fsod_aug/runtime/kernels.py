@@ -87,6 +87,22 @@ def residual(x: Tensor, convs: Sequence[Callable[..., Tensor]], shortcut: Callab
     return convs[-1](x, "relu", skipped)
 
 
+def _halved(x: Tensor) -> Tensor:
+    """The largest of each three along the second axis, at every other place."""
+    pooled, odd = x[:, ::2].clone(), x[:, 1::2]
+    pooled[:, : odd.shape[1]].clamp_min_(odd)
+    pooled[:, 1:].clamp_min_(odd[:, : pooled.shape[1] - 1])
+    return pooled
+
+
+def stem_pool(x: Tensor) -> Tensor:
+    """A ResNet's max pooling, after its ReLU. Floats that are not negative order as their bits do."""
+    if not _fuses(x, x.dtype):
+        return F.max_pool2d(x, kernel_size=3, stride=2, padding=1)
+    bits = x.permute(0, 2, 3, 1).view(torch.int16 if x.itemsize == 2 else torch.int32)
+    return _halved(_halved(bits).transpose(1, 2)).view(x.dtype).permute(0, 3, 2, 1)
+
+
 class FrozenLinear:
     """`then(linear(x)) + plus`, for weights that never change."""
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from fsod_aug.models import dino
 from fsod_aug.models.clip import Clip
 from fsod_aug.models.crops import IMAGENET_MEAN, IMAGENET_STD, pixels_of, square_crop
-from fsod_aug.runtime.kernels import FrozenConvolution, FrozenLinear
+from fsod_aug.runtime.kernels import FrozenConvolution, FrozenLinear, stem_pool
 
 PRECISIONS = [(torch.float32, 1e-4), (torch.bfloat16, 0.06)]
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)).resize(
@@ -46,6 +46,15 @@ def test_a_frozen_product_passes_gradients_when_asked(dtype, tolerance, name, fu
     torch.testing.assert_close(frozen(x, name).float(), function(layer(x.float())), atol=tolerance, rtol=0)
     (gradient,) = torch.autograd.grad(frozen(x.requires_grad_()).sum(), x)
     torch.testing.assert_close(gradient[0, 0].float(), layer.weight.sum(dim=0), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_the_stems_pooling_is_pytorchs(dtype, layout):
+    torch.manual_seed(0)
+    for height, width in [(1, 1), (2, 5), (7, 2), (16, 22), (15, 23)]:
+        x = torch.randn(2, 8, height, width).relu().to(dtype, memory_format=layout)
+        assert torch.equal(stem_pool(x), F.max_pool2d(x, 3, 2, 1))
 
 
 @pytest.mark.parametrize("side", [20, 224])
