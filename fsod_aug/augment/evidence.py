@@ -48,8 +48,13 @@ class Evidence:
         """How much each class's belief counts against the detector: 0 when nothing is trusted."""
         return np.maximum(self.text_trust, self.prototype_trust)
 
-    def belief(self, clip: Array, dino: Array) -> Array:
-        """(region, novel class): the geometric mean of both opinions, weighted by their trust."""
+    def belief(self, dino: Array, clip: Array | None = None) -> Array:
+        """(region, novel class): the geometric mean of both opinions, weighted by their trust.
+
+        Where no text is trusted, `clip` changes nothing and may be left out.
+        """
+        if clip is None:
+            return self.by_prototype(dino)
         share = self.text_trust / np.maximum(self.text_trust + self.prototype_trust, 1e-9)
         return self.by_text(clip) ** share * self.by_prototype(dino) ** (1 - share)
 

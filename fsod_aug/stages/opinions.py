@@ -36,9 +36,11 @@ LOOK_CLOSER = 0.3  # belief
 SCENERY = ("wall", "floor", "road", "sky", "grass", "tree", "water", "building")
 
 
-def features(job: Job, boxes: Dataset, load: Loader = images.load) -> dict[str, Array]:
+def features(job: Job, boxes: Dataset, load: Loader = images.load, clip: bool = True) -> dict[str, Array]:
     """In half precision, as the cache keeps them."""
-    encoders: dict[str, CropEncoder] = {"clip": job.clip, "dino": job.dino}
+    encoders: dict[str, CropEncoder] = {"dino": job.dino}
+    if clip:
+        encoders["clip"] = job.clip
     return {
         n: e.encode_boxes(boxes.images, boxes.boxes, MARGIN, load).astype(np.float16)
         for n, e in encoders.items()
@@ -192,10 +194,10 @@ class Opinions:
     ) -> Boxes:
         """Novel detections, labelled by position in the novel classes. With a `name`, the passes are cached."""
         job, shown = self.job, dataset.with_boxes(places.boxes)
-        title = f"second opinions (CLIP, DINOv2) on {len(places.boxes)} regions"
-        seen = job.computed(
-            name and f"{name}-opinions", shown, job.config.clip, partial(features, job, shown, load), title
-        )
+        clip = bool(self.evidence.text_trust.any())
+        title = f"second opinions ({'CLIP, ' * clip}DINOv2) on {len(places.boxes)} regions"
+        make = partial(features, job, shown, load, clip)
+        seen = job.computed(name and f"{name}-opinions", shown, clip and job.config.clip, make, title)
         fused = dataset.with_boxes(fusion.fuse(places, self.evidence.belief(**seen), self.evidence.strength))
         outlines = job.computed(
             name and f"{name}-outlines",

@@ -66,9 +66,9 @@ def test_only_evidence_that_tells_the_shots_apart_is_trusted(text, prototypes, s
         0.5 if shots == 1 else float(prototypes), abs=0.15
     )
     new = np.arange(4)
-    assert evidence.belief(features(rng, new, text), features(rng, new, prototypes)).argmax(
-        axis=1
-    ).tolist() == [0, 1, 2, 3]
+    clip, dino = features(rng, new, text), features(rng, new, prototypes)
+    assert evidence.belief(dino, clip).argmax(axis=1).tolist() == [0, 1, 2, 3]
+    assert np.allclose(evidence.belief(dino), evidence.belief(dino, clip)) == (not evidence.text_trust.any())
 
 
 @pytest.mark.parametrize("touching", [False, True])
