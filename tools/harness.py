@@ -20,7 +20,9 @@ class Timing:
     note: str = ""
 
     def __str__(self) -> str:
-        return f"{self.seconds * 1000:.3g} ms" if self.seconds < 1 else f"{self.seconds:.4g} s"
+        if self.seconds >= 100:
+            return f"{self.seconds:,.0f} s"
+        return f"{self.seconds * 1000:.3g} ms" if self.seconds < 1 else f"{self.seconds:.3g} s"
 
 
 @dataclass(frozen=True)
