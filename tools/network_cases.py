@@ -200,14 +200,14 @@ def _distance_from_the_limit(bench: Bench) -> Timing:
     clip = load_clip("ViT-B-32-quickgelu", "openai", compute).network.visual
     crops = torch.randn(16, 3, 224, 224, device=compute.device, dtype=compute.dtype)
     rates = {}
-    for name, work in {
-        "limit": lambda: torch.nn.functional.linear(matrix, matrix),
-        "backbone": lambda: model.backbone(batch),
-        "CLIP": lambda: clip(crops),
+    for name, (network, inputs) in {
+        "limit": (partial(torch.nn.functional.linear, matrix), matrix),
+        "backbone": (model.backbone, batch),
+        "CLIP": (clip, crops),
     }.items():
         with FlopCounterMode(display=False) as counter:
-            work()
-        seconds = min(timed(lambda: list(infer(lambda job: job(), [work] * 8))) for _ in range(2))  # noqa: B023
+            network(inputs.clone().requires_grad_())  # takes the plain operators, which the counter knows
+        seconds = min(timed(partial(list, infer(network, [inputs] * 8))) for _ in range(2))
         rates[name] = 8 * counter.get_total_flops() / seconds / 1e9
     limit = rates.pop("limit")
     shares = ", ".join(f"{name} {100 * rate / limit:.0f}%" for name, rate in rates.items())
