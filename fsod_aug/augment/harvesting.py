@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fsod_aug.augment.fusion import Regions, beliefs, nested, suppress
+from fsod_aug.augment.fusion import REGION_FLOOR, Regions, beliefs, nested, suppress
 from fsod_aug.data import geometry
 from fsod_aug.data.dataset import Boxes, Dataset, groups
 from fsod_aug.data.geometry import Array
@@ -12,6 +12,7 @@ DOUBT = 0.15  # belief above which a region is not learnt as background
 ANY_SCENE = 0.03  # the belief that any image is given, since a small object does not show in the whole
 SEARCHED, SEARCHED_A_CLASS = 0.3, 100  # at least this share of the images, and this many for each class
 CLOSE = 0.3  # IoU of two finds that are one object
+PLENTY = 0.8  # the share of a class's second opinions that, once believed, shows that more objects remain
 
 
 def worth_a_search(scenes: Array, text_trust: Array) -> Array:
@@ -24,15 +25,22 @@ def worth_a_search(scenes: Array, text_trust: Array) -> Array:
     )
 
 
-def unexplained(places: Regions, known: Dataset, scenes: Array, per_class: int) -> Regions:
-    """Each class's most promising regions, by support and scene, among those that no label accounts for."""
+def unexplained(places: Regions, known: Dataset, scenes: Array, per_class: int) -> tuple[Regions, Boxes]:
+    """The regions that no label accounts for: each class's most promising by support and scene, and the rest."""
     free = [
         geometry.iou(known.boxes.xyxy[known.rows_of(image)], xyxy).max(initial=0) < LABELLED
         for image, xyxy in zip(places.boxes.image, places.boxes.xyxy, strict=True)
     ]
     places = places[np.array(free, dtype=bool)]
     promise = places.support * (scenes[places.boxes.image] + ANY_SCENE)
-    return places[np.unique(np.argsort(-promise, axis=0, kind="stable")[:per_class])]
+    is_asked = np.isin(np.arange(len(promise)), np.argsort(-promise, axis=0, kind="stable")[:per_class])
+    return places[is_asked], places.boxes[~is_asked]
+
+
+def overflow(unasked: Boxes, found: Boxes, novel: Array, belief_needed: float, asked: int) -> Boxes:
+    """Detections past the budget of a class that nearly filled it with believed objects. They are no background."""
+    believed = np.bincount(found.label[beliefs(found) >= belief_needed], minlength=len(novel))
+    return unasked[np.isin(unasked.label, novel[believed >= PLENTY * asked]) & (unasked.score > REGION_FLOOR)]
 
 
 def sort_out(found: Boxes, strength: Array, belief_needed: float, per_class: int) -> tuple[Boxes, Boxes]:

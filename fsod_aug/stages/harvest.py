@@ -39,7 +39,14 @@ def searched(job: Job) -> Dataset:
 
 
 def _write(
-    job: Job, name: str, known: Dataset, found: Dataset, fused: Boxes, strength: Array, work: Path
+    job: Job,
+    name: str,
+    known: Dataset,
+    found: Dataset,
+    fused: Boxes,
+    more: Boxes,
+    strength: Array,
+    work: Path,
 ) -> None:
     settings, labels = job.config.harvest, known.labels(job.novel)
     sure, doubtful = harvesting.sort_out(fused, strength, settings.belief, settings.per_class)
@@ -50,7 +57,7 @@ def _write(
         [
             sure.but(label=labels[sure.label]),
             doubtful.but(label=labels[doubtful.label], crowd=True),
-            guessed.but(crowd=True, notes={}),
+            Boxes.join([more, guessed]).but(crowd=True, notes={}),
         ]
     )
     added = added.but(notes=[note | {"source": "model-labelled"} for note in added.notes])
@@ -64,7 +71,7 @@ def _write(
     counts = np.bincount(sure.label, minlength=len(labels))
     names = listing((f"{name} {count}" for name, count in zip(job.novel, counts, strict=True)), 20)
     log.info(
-        f"  model-labelled in {len(known.images)} images: {names}; {len(doubtful)} doubtful regions are ignored"
+        f"  model-labelled in {len(known.images)} images: {names}; {len(doubtful) + len(more)} doubtful regions are ignored"
     )
 
 
@@ -81,12 +88,15 @@ def _round(job: Job, known: Dataset, model: str, earlier: str | None, name: str)
     opinions, settings = Opinions(job, earlier), job.config.harvest
     scenes = opinions.scenes(known, "harvest")
     found = _search(job, model, known, harvesting.worth_a_search(scenes, opinions.evidence.text_trust))
-    places = fusion.regions(found, known.labels(job.novel), fusion.FLOOR, scenes)
-    places = harvesting.unexplained(places, known, scenes, settings.regions)
+    labels = known.labels(job.novel)
+    places = fusion.regions(found, labels, fusion.FLOOR, scenes)
+    places, unasked = harvesting.unexplained(places, known, scenes, settings.regions)
     # The model has learnt these very images, so its confidence says nothing of how well a box fits.
     fused = opinions.fuse(known, places, f"harvest-{model}", sure_boxes_stay=False)
-    inputs = [settings, labels_digest(known), labels_digest(known.with_boxes(fused)), fused.score.tobytes()]
-    make = partial(_write, job, name, known, found, fused, opinions.evidence.strength)
+    more = harvesting.overflow(unasked, fused, labels, settings.belief, settings.regions)
+    inputs = [settings, labels_digest(known), fused.score.tobytes()]
+    inputs += [labels_digest(known.with_boxes(boxes)) for boxes in (fused, more)]
+    make = partial(_write, job, name, known, found, fused, more, opinions.evidence.strength)
     job.folder.ensure(Step(name.removesuffix(".json"), inputs, make, title="harvest", files=(name,)))
 
 

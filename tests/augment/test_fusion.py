@@ -96,12 +96,20 @@ def test_an_outline_adapts_to_a_ground_that_resembles_the_class():
     assert box == pytest.approx([0.2, 0.3, 0.8, 0.7], abs=0.03)
 
 
+def test_a_class_that_fills_its_budget_keeps_its_other_detections_out_of_the_background():
+    notes = [{"belief": value} for value in (0.9, 0.9, 0.9, 0.2)]
+    found = Boxes.of(range(4), [0, 0, 1, 1], [WHOLE] * 4, score=[0.5] * 4, notes=notes)
+    unasked = Boxes.of([4, 5, 6, 7], [1, 1, 2, 0], [WHOLE] * 4, score=[0.3, 0.01, 0.3, 0.3])
+    assert harvesting.overflow(unasked, found, np.array([1, 2]), 0.5, asked=2).image.tolist() == [4]
+
+
 def test_harvest_skips_labelled_objects_confirms_the_believed_and_doubts_the_rest():
     places = fusion.Regions(Boxes.of(0, 0, [WHOLE, APART]), np.ones((2, 2)))
     known, scenes = dataset(Boxes.of(0, 0, WHOLE), 2), np.array([[0, 0], [0.5, 0.5]])
-    assert harvesting.unexplained(places, known, scenes, 9).boxes.xyxy.tolist() == [APART]
+    assert harvesting.unexplained(places, known, scenes, 9)[0].boxes.xyxy.tolist() == [APART]
     places = fusion.Regions(Boxes.of([0, 1], 0, [APART, APART]), np.array([[0.5, 0.5], [0.1, 0.1]]))
-    assert harvesting.unexplained(places, known, scenes, 1).boxes.image.tolist() == [1]
+    asked, unasked = harvesting.unexplained(places, known, scenes, 1)
+    assert (asked.boxes.image.tolist(), unasked.image.tolist()) == ([1], [0])
     beliefs = [{"belief": value} for value in (0.9, 0.9, 0.3, 0.05, 0.9, 0.9)]
     xyxy, scores = [WHOLE, PART, APART, WHOLE, WHOLE, WHOLE], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4]
     found = Boxes.of([0, 0, 0, 1, 2, 3], [0, 0, 0, 0, 1, 0], xyxy, score=scores, notes=beliefs)
